@@ -1,0 +1,51 @@
+"""The one way a call fails: a code for programs, and a message that names the cause and the way out."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+ErrorCode = Literal[
+    "invalid_argument",
+    "limit_exceeded",
+    "timeout",
+    "denied",
+    "declined",
+    "worker_crashed",
+    "internal_error",
+    "connect_failed",
+    "session_not_found",
+    "session_exists",
+    "connection_closed",
+    "login_failed",
+    "device_busy",
+    "bad_path",
+    "not_a_database",
+    "bad_file",
+    "no_such_table",
+    "no_such_column",
+    "sql_error",
+    "constraint_failed",
+    "read_only",
+    "database_busy",
+]
+
+
+class ToolError(Exception):
+    """`details` are extra fields that the caller sees beside the code."""
+
+    def __init__(self, code: ErrorCode, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.details = details
+
+    def as_object(self) -> dict[str, Any]:
+        return {"code": self.code, "message": self.message, **self.details}
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """`; did you mean "x"?` for the nearest known name, or nothing when none is near."""
+    import difflib  # only a failing call pays for it
+
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(wrong[:200].casefold(), by_folded, n=1)
+    return f'; did you mean "{by_folded[nearest[0]]}"?' if nearest else ""

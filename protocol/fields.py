@@ -1,0 +1,20 @@
+"""What every tool's structs are made of.
+
+A tool's argument struct is at once its JSON Schema, its validation, its message on the pipe and its entry in the
+manual: its docstring is the tool's description, and each field is `Annotated` with a `Meta(description=...)`.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class Arguments(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Rules between fields go in `__post_init__`, as a `ValueError` that names the arguments."""
+
+
+class Result(Struct, omit_defaults=True):
+    """A field with a default is left out when it has nothing to say."""
+
+
+MaxBytes = Annotated[int, Meta(ge=1, description="Most bytes to return.")]

@@ -1,0 +1,93 @@
+"""What the supervisor and a worker say to each other, one message to a frame."""
+
+from typing import Any, Literal
+
+from msgspec import Raw, Struct
+
+from keepline.protocol.errors import ErrorCode
+from keepline.protocol.paths import PathScope
+
+WorkerKind = Literal["telnet", "sqlite", "text"]
+
+
+class Message(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class Terms(Struct, omit_defaults=True):
+    """The bounds within which a pooled worker does one job."""
+
+    timeout_s: float = 30
+    result_bytes: int = 64 << 20  # the config key limits.result_bytes
+    memory_bytes: int = 1 << 30  # the config key sqlite.memory_bytes
+    paths: PathScope | None = None
+    # A write that drops anything (unless `may_drop`), or updates or deletes more rows than this, is undone and
+    # fails as `declined` with the details `drops` and `rows`, so that a person can be asked.
+    confirm_rows: int | None = None
+    may_drop: bool = False
+
+
+class Request(Message):
+    id: int
+    operation: str  # the name of the struct in `arguments`
+    arguments: Raw
+    terms: Terms | None = None
+    cursor: int = 0  # a session's read cursor
+
+
+class Cancel(Message):
+    """The worker stops that request, and still answers it, so that the supervisor knows when it is free."""
+
+    id: int
+
+
+class Reply(Message):
+    id: int
+    result: Raw
+    cursor: int | None = None  # where the session's read cursor goes once the caller has this
+
+
+class Failure(Message):
+    id: int
+    code: ErrorCode
+    message: str
+    details: dict[str, Any] = {}
+
+
+class Progress(Message):
+    id: int
+    message: str
+
+
+class Committing(Message):
+    """From here on, a death of the worker leaves the request's outcome unknown."""
+
+    id: int
+
+
+class Dropped(Message):
+    """A session's connection has ended."""
+
+    reason: str
+
+
+class Notice(Message):
+    """A warning for the log."""
+
+    text: str
+
+
+ToWorker = Request | Cancel
+FromWorker = Reply | Failure | Progress | Committing | Dropped | Notice
+
+
+class Fork(Struct):
+    """Asks the spawner for a worker. Its pipe, and then its other descriptors, come with the message."""
+
+    kind: WorkerKind
+    outlives_supervisor: bool
+
+
+class Forked(Struct):
+    pid: int | None = None
+    error: str | None = None

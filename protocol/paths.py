@@ -1,0 +1,38 @@
+"""Which files a caller may reach. The supervisor states the scope; a worker, which may wait on a disk, applies it."""
+
+import os
+
+from msgspec import Struct
+
+from keepline.protocol.errors import ToolError
+
+
+class PathScope(Struct, frozen=True, omit_defaults=True):
+    """Every path in it is absolute."""
+
+    base: str  # where a relative path starts
+    fences: tuple[tuple[str, ...], ...] = ()  # a path must lie under some root of every fence
+    private: tuple[str, ...] = ()  # Keepline's own files and folders
+    shared: str | None = None  # the one folder among those that is for callers
+    may_create: bool = True
+
+    def locate(self, path: str) -> str:
+        """The absolute form of a path, found without touching the disk."""
+        return os.path.join(self.base, os.path.expanduser(path))
+
+    def resolve(self, path: str) -> str:
+        """The real path, with every link followed, or the reason why the caller may not have it."""
+        if not path or "\0" in path:
+            raise ToolError("bad_path", f"{path!r} is not a file name; give the path of a file")
+        real = os.path.realpath(self.locate(path))
+        if any(_is_under(real, own) for own in self.private) and not (self.shared and _is_under(real, self.shared)):
+            raise ToolError("denied", f"{path} is one of Keepline's own files, which no tool may reach")
+        for roots in self.fences:
+            if not any(_is_under(real, root) for root in roots):
+                allowed = ", ".join(roots) or "none"
+                raise ToolError("denied", f"{path} is outside the allowed folders ({allowed}); use a path inside")
+        return real
+
+
+def _is_under(path: str, root: str) -> bool:
+    return path == root or path.startswith(root.rstrip("/") + "/")

@@ -1,0 +1,152 @@
+"""A session's shared memory: all that either side needs after the other's death.
+
+    header | settings | state record 0 | state record 1 | ring
+
+The worker writes new bytes and the spare state record, then commits both with one aligned 8-byte store. The ring is
+a chunk longer than what it holds, so bytes not yet committed never overwrite bytes that can still be read.
+"""
+
+import mmap
+import os
+
+import msgspec
+
+from keepline.protocol.session import Settings
+
+FORMAT_VERSION = 1
+CHUNK_BYTES = 128 << 10
+STATE_BYTES = 128 << 10
+SETTINGS_BYTES = 64 << 10
+
+_MAGIC = int.from_bytes(b"keepline", "little")
+_HEADER_BYTES = 256
+# Pages that are never touched cost nothing, so the areas can be generous.
+_STATE_AT = _HEADER_BYTES + SETTINGS_BYTES
+_RING_AT = _STATE_AT + 2 * STATE_BYTES
+
+# The header's 8-byte words. The commit word is the stream's length times two, plus the state record in force.
+_MAGIC_WORD, _VERSION, _CAPACITY, _SETTINGS_LENGTH, _COMMIT, _STATE_LENGTH = range(6)
+
+
+class UnknownFormat(Exception):
+    pass
+
+
+class _Word:
+    """A header word that one side writes."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __get__(self, ring: "Ring", _: type) -> int:
+        return ring.words[self._index]
+
+    def __set__(self, ring: "Ring", value: int) -> None:
+        ring.words[self._index] = value
+
+
+class Ring:
+    # The supervisor's.
+    cursor = _Word(8)
+    restarts = _Word(9)
+    connection = _Word(10)
+    connected_at_ms = _Word(11)
+    used_at_ms = _Word(12)
+    last_request = _Word(13)
+    gap_ms = _Word(14)  # time spent disconnected that no caller has been told of yet
+    logged_in = _Word(15)  # the last connection that was made ready for callers
+    # The worker's.
+    writer_pid = _Word(20)
+    typing_request = _Word(21)  # set before the first byte of a request can reach the device
+    sent_bytes = _Word(22)
+
+    def __init__(self, descriptor: int) -> None:
+        """The descriptor stays the caller's to close."""
+        self._memory = mmap.mmap(descriptor, 0)
+        self.words = memoryview(self._memory)[:_HEADER_BYTES].cast("Q")
+        magic, version = self.words[_MAGIC_WORD], self.words[_VERSION]
+        if (magic, version) != (_MAGIC, FORMAT_VERSION):
+            self.close()
+            raise UnknownFormat(f"its shared memory has format {version}, and this release reads {FORMAT_VERSION}")
+        self.capacity = self.words[_CAPACITY]
+        self._size = self.capacity + CHUNK_BYTES
+
+    @staticmethod
+    def create(settings: Settings, capacity: int) -> int:
+        """The descriptor of a new, empty one."""
+        described = msgspec.msgpack.encode(settings)
+        if len(described) > SETTINGS_BYTES:
+            raise ValueError(f"a session's settings may take {SETTINGS_BYTES} bytes")
+        header = memoryview(bytearray(_HEADER_BYTES)).cast("Q")
+        header[_MAGIC_WORD], header[_VERSION] = _MAGIC, FORMAT_VERSION
+        header[_CAPACITY], header[_SETTINGS_LENGTH] = capacity, len(described)
+        descriptor = _anonymous_file()
+        try:
+            os.ftruncate(descriptor, _RING_AT + capacity + CHUNK_BYTES)
+            os.pwrite(descriptor, header.tobytes() + described, 0)
+        except OSError:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def close(self) -> None:
+        self.words.release()
+        self._memory.close()
+
+    def settings(self) -> Settings:
+        described = self._memory[_HEADER_BYTES : _HEADER_BYTES + self.words[_SETTINGS_LENGTH]]
+        return msgspec.msgpack.decode(described, type=Settings)
+
+    @property
+    def end(self) -> int:
+        return self.words[_COMMIT] >> 1
+
+    @property
+    def start(self) -> int:
+        return max(0, self.end - self.capacity)
+
+    def read(self, start: int, end: int) -> bytes:
+        """For the worker, or when there is none. Beside a running worker, use `snapshot`."""
+        offset = start % self._size
+        first = min(end - start, self._size - offset)
+        head = self._memory[_RING_AT + offset : _RING_AT + offset + first]
+        return head + self._memory[_RING_AT : _RING_AT + end - start - first]
+
+    def snapshot(self, start: int, end: int) -> tuple[int, bytes]:
+        """What is still held of a stretch, and where that begins, even while the worker writes."""
+        end = min(end, self.end)
+        start = min(max(start, self.start), end)
+        data = self.read(start, end)
+        overwritten = min(max(0, self.start - start), len(data))
+        return start + overwritten, data[overwritten:]
+
+    def state(self) -> bytes:
+        """The record last committed; empty before the first commit."""
+        slot = self.words[_COMMIT] & 1
+        at = _STATE_AT + slot * STATE_BYTES
+        return self._memory[at : at + self.words[_STATE_LENGTH + slot]]
+
+    def commit(self, data: bytes, state: bytes) -> None:
+        """Appends `data` and replaces the state record: both or neither, whenever the process dies."""
+        if len(data) > CHUNK_BYTES or len(state) > STATE_BYTES:
+            raise ValueError(f"{len(data)} bytes of data and {len(state)} of state do not fit one commit")
+        word = self.words[_COMMIT]
+        end, slot = word >> 1, ~word & 1
+        if data:
+            offset = end % self._size
+            head, tail = data[: self._size - offset], data[self._size - offset :]
+            self._memory[_RING_AT + offset : _RING_AT + offset + len(head)] = head
+            self._memory[_RING_AT : _RING_AT + len(tail)] = tail
+        at = _STATE_AT + slot * STATE_BYTES
+        self._memory[at : at + len(state)] = state
+        self.words[_STATE_LENGTH + slot] = len(state)
+        self.words[_COMMIT] = (end + len(data)) << 1 | slot
+
+
+def _anonymous_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("keepline-session")
+    import tempfile  # macOS has no memfd
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

@@ -1,0 +1,81 @@
+"""What describes a Telnet session, and what the supervisor asks of its worker besides the tools themselves."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from keepline.protocol.platforms import Platform
+
+Newline = Literal["auto", "crlf", "cr", "lf"]
+
+
+class Recording(Struct, frozen=True):
+    folder: str  # this session's own
+    max_bytes: int
+    max_age_s: float
+
+
+class Settings(Struct, kw_only=True):
+    """Fixed when the session opens, and kept in its shared memory. A field added later needs a default."""
+
+    name: str = ""
+    owner: str = ""
+    host: str = ""
+    port: int = 23
+    opened_at: float = 0  # seconds since the epoch
+    device: str | None = None
+    encoding: str = "utf-8"
+    newline: Newline = "auto"
+    terminal_type: str = "vt100"
+    columns: int = 1000
+    rows: int = 1000
+    raw: bool = False
+    char_delay_s: float = 0
+    keepalive_s: float | None = None
+    username: str | None = None
+    platform: str = "generic"
+    prompt: str | None = None  # the caller's regular expression
+    login: bool = False
+    login_timeout_s: float = 20
+    connect_timeout_s: float = 5
+    reconnect: bool = False
+    idle_timeout_s: float | None = None
+    recording: Recording | None = None
+    host_fences: tuple[tuple[str, ...], ...] = ()  # checked again at each reconnection
+    fleet: str | None = None  # the run that it was opened for
+
+
+class Secrets(Struct, frozen=True):
+    password: str | None = None
+    enable_password: str | None = None
+
+    def __repr__(self) -> str:
+        return "Secrets(...)"
+
+
+class Start(Struct):
+    """A worker's first request. Its shared memory, and the device's socket if there is one, came with the fork."""
+
+    connection: int  # counts the session's connections, so that a worker can tell a new one from its predecessor's
+    secrets: Secrets
+    platforms: dict[str, Platform]  # the user's own
+    write_timeout_s: float
+    adoption_socket: str | None  # where to wait for another supervisor, should this one die
+    orphan_s: float
+
+
+class Watch(Struct):
+    """Answered, with the stream's length, once that passes `position`. It consumes nothing."""
+
+    position: int
+    wait_s: float
+
+
+class Handover(Struct):
+    """What a worker gives the supervisor that adopts it, with the shared memory and the socket."""
+
+    version: int
+    secrets: Secrets
+
+
+HANDOVER_VERSION = 1
