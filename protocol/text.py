@@ -1,0 +1,115 @@
+"""The text pool's jobs: history, screens and parsing, which are too slow for a session's own process."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from keepline.protocol.fields import Arguments, MaxBytes, Result
+
+_Position = Meta(ge=-(2**53), le=2**53)
+
+
+class History(Arguments):
+    """Read or search what a session has shown, as clean text, whether it was read before or not. It consumes nothing.
+
+    It reaches as far back as the buffer holds; for a session opened with record=true, through the whole recording,
+    also after the session has closed. To get output that telnet_run cut, pass that run's start and end. For the
+    latest text, pass a negative start. When the result has next_start there is more: call again with it as start.
+    """
+
+    session_id: Annotated[str, Meta(description="The session, open or recorded.")]
+    start: Annotated[
+        Annotated[int, _Position] | None,
+        Meta(description="Byte position in the session's stream; negative counts from the end. Default: the oldest."),
+    ] = None
+    end: Annotated[
+        Annotated[int, _Position] | None,
+        Meta(description="Byte position to stop before; negative counts from the end. Default: the newest."),
+    ] = None
+    grep: Annotated[
+        str | None, Meta(description="Keep only the lines that match this regular expression; (?i) ignores case.")
+    ] = None
+    context: Annotated[int, Meta(ge=0, le=1000, description="Lines to show before and after each match of grep.")] = 0
+    max_bytes: MaxBytes = 50_000
+    since: Annotated[
+        str | None,
+        Meta(description="Start at this ISO 8601 time (UTC unless it has an offset). Recorded sessions only."),
+    ] = None
+    times: Annotated[bool, Meta(description="Put its time of arrival before each line. Recorded sessions only.")] = (
+        False
+    )
+    ask: Annotated[
+        str | None, Meta(description="A question about this stretch, for the client's own model to answer.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if (
+            self.start is not None
+            and self.end is not None
+            and (0 <= self.end < self.start or self.end < self.start < 0)
+        ):
+            raise ValueError(f"end ({self.end}) lies before start ({self.start})")
+
+
+class HistoryResult(Result):
+    text: str
+    start: Annotated[int, Meta(description="The position at which the stretch that was read begins.")]
+    end: Annotated[int, Meta(description="The position at which it ends.")]
+    next_start: Annotated[int | None, Meta(description="There is more: pass this as start.")] = None
+    dropped_bytes: Annotated[int | None, Meta(description="Bytes of the stretch that are no longer held.")] = None
+    answer: Annotated[str | None, Meta(description="The model's answer to ask.")] = None
+
+
+class ReadHistory(Struct):
+    """Gives a `HistoryResult`. The session's shared memory comes with it for as long as the session exists."""
+
+    request: History
+    recording_folder: str | None
+
+
+class DrawScreen(Struct):
+    """Gives the `Screen` as it looked at the position `end`, or looks now. The shared memory comes with it."""
+
+    end: int | None = None
+    colour: bool = False
+
+
+class Span(Struct, omit_defaults=True):
+    """Neighbouring characters that look alike. A colour is an ANSI name, such as `red` or `brightred`, or `#rrggbb`."""
+
+    text: str
+    fg: str | None = None
+    bg: str | None = None
+    bold: bool = False
+    italic: bool = False
+    underline: bool = False
+    strike: bool = False
+    reverse: bool = False
+    blink: bool = False
+
+
+class Screen(Struct):
+    text: str
+    cursor: tuple[int, int]  # row and column within `text`, from 0; it may lie in the blank space that was trimmed
+    lines: list[list[Span]] | None = None  # where colour was asked for
+
+
+class Parse(Struct):
+    """Gives `Parsed`."""
+
+    platform: str | None  # its name in ntc-templates, or the name of a platform of the user's own
+    command: str
+    output: str
+    template_folders: list[str]
+
+
+class Parsed(Struct, omit_defaults=True):
+    parsed: list[dict[str, Any]] | None = None
+    parse_error: str | None = None
+
+
+class SweepRecordings(Struct):
+    """Removes what has expired under `folder/OWNER/SESSION/`, and gives the number of files removed."""
+
+    folder: str
+    max_age_s: float
