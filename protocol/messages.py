@@ -25,6 +25,7 @@ class Terms(Struct, omit_defaults=True):
     # fails as `declined` with the details `drops` and `rows`, so that a person can be asked.
     confirm_rows: int | None = None
     may_drop: bool = False
+    more_writes: bool = False  # others are queued for this file, so the last of them can empty the write-ahead log
 
 
 class Request(Message):

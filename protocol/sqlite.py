@@ -1,0 +1,277 @@
+"""The arguments and results of the SQLite tools. Import and export have a module of their own."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from keepline.protocol.fields import Arguments, MaxBytes, Result
+
+_Count = Annotated[int, Meta(ge=0, le=2**53)]
+_Positive = Annotated[int, Meta(ge=1, le=2**53)]
+
+TableName = Annotated[str, Meta(description="The table's name as plain text, without quotes.")]
+Params = Annotated[
+    list[Any] | None,
+    Meta(description='Values for each ?, in order. A BLOB is {"$blob": base64}, a huge integer {"$int": "digits"}.'),
+]
+NamedParams = Annotated[dict[str, Any] | None, Meta(description="Values for each :name, in place of params.")]
+
+
+class DatabaseCall(Arguments, kw_only=True):
+    db_path: Annotated[str, Meta(description="The database file. A missing one is created.")]
+    timeout_s: Annotated[float, Meta(ge=0.001, description="Seconds after which the work is stopped and undone.")] = 30
+
+
+class DatabaseResult(Result, kw_only=True):
+    db_created: bool = False
+    db_path: str | None = None
+
+
+class ChangeCall(DatabaseCall, kw_only=True):
+    dry_run: Annotated[bool, Meta(description="Do it, report the counts, then undo it.")] = False
+    max_changes: Annotated[
+        _Count | None, Meta(description="Undo and fail if more rows would change, triggers and cascades included.")
+    ] = None
+
+
+class ChangeResult(DatabaseResult, kw_only=True):
+    total_changes: int | None = None
+    dry_run: bool = False
+
+
+def one_kind_of_params(params: list[Any] | None, named_params: dict[str, Any] | None) -> None:
+    if params and named_params:
+        raise ValueError("give params (for ?) or named_params (for :name), not both")
+
+
+class Query(DatabaseCall, kw_only=True):
+    """Run one read-only SQL statement and get a page of rows. It cannot change anything.
+
+    If `truncated`, call again with offset=next_offset, and use ORDER BY for stable pages. Put strings in 'single
+    quotes', or better in params. Also has REGEXP, and text_diff(old, new, ignore_pattern) for changed lines.
+    """
+
+    sql: Annotated[str, Meta(description="One statement that only reads.")]
+    params: Params = None
+    named_params: NamedParams = None
+    max_rows: Annotated[_Positive, Meta(description="Most rows to return.")] = 1000
+    max_bytes: MaxBytes = 50000
+    max_cell_bytes: Annotated[
+        _Positive | None, Meta(description='Shorten a larger value to {"$cut": its start, "bytes": its full size}.')
+    ] = None
+    offset: Annotated[_Count, Meta(description="Rows to skip.")] = 0
+
+    def __post_init__(self) -> None:
+        one_kind_of_params(self.params, self.named_params)
+
+
+class QueryResult(DatabaseResult, kw_only=True):
+    columns: list[str]
+    rows: list[list[Any]]
+    truncated: bool
+    next_offset: int | None = None
+
+
+class Execute(ChangeCall, kw_only=True):
+    """Run SQL that changes a database: one statement, or a script that is all or nothing.
+
+    A script with its own BEGIN and COMMIT runs as written. No transaction, PRAGMA, TEMP table or ATTACH outlives the
+    call. Foreign keys are enforced. Rows come back if the last statement returns any, as with RETURNING.
+    """
+
+    sql: Annotated[str, Meta(description="One statement, or several separated by semicolons.")]
+    params: Params = None
+    named_params: NamedParams = None
+
+    def __post_init__(self) -> None:
+        one_kind_of_params(self.params, self.named_params)
+
+
+class ExecuteResult(ChangeResult, kw_only=True):
+    changes: int
+    last_insert_rowid: Any = None  # an SQL integer, so tagged when it is huge
+    columns: list[str] | None = None
+    rows: list[list[Any]] | None = None
+    truncated: bool = False
+
+
+class Statement(Arguments):
+    sql: Annotated[str, Meta(description="One statement.")]
+    params: Params = None
+    named_params: NamedParams = None
+
+    def __post_init__(self) -> None:
+        one_kind_of_params(self.params, self.named_params)
+
+
+class Transaction(ChangeCall, kw_only=True):
+    """Run several statements, each with its own parameters, as one transaction: all take effect, or none does.
+
+    An error's `statement` says which one failed, counting from 0.
+    """
+
+    statements: Annotated[list[Statement], Meta(min_length=1, description="In order, without BEGIN or COMMIT.")]
+
+
+class TransactionResult(ChangeResult, kw_only=True):
+    changes: int
+    results: list[ExecuteResult]
+
+
+class NewColumn(Arguments):
+    name: Annotated[str, Meta(description="The column's name.")]
+    type: Annotated[str | None, Meta(description="INTEGER, REAL, TEXT, BLOB or another SQL type name.")] = None
+    primary_key: Annotated[bool, Meta(description="Several such columns make one composite key.")] = False
+    not_null: Annotated[bool, Meta(description="Refuse NULL.")] = False
+    unique: Annotated[bool, Meta(description="Refuse repeated values.")] = False
+    default: Annotated[Any, Meta(description="A value, or CURRENT_TIMESTAMP, CURRENT_DATE or CURRENT_TIME.")] = None
+    references: Annotated[str | None, Meta(description="A foreign key's parent: table, or table(column).")] = None
+
+
+class CreateTable(DatabaseCall, kw_only=True):
+    """Create a table from a list of columns. For CHECK, generated columns or indexes, use sqlite_execute."""
+
+    table: TableName
+    columns: Annotated[list[NewColumn], Meta(min_length=1, description="The columns, in order.")]
+    if_not_exists: Annotated[bool, Meta(description="Succeed, and change nothing, if the table exists.")] = False
+    dry_run: Annotated[bool, Meta(description="Check it and show the SQL, but create nothing.")] = False
+
+
+class CreateTableResult(DatabaseResult, kw_only=True):
+    table: str
+    sql: str
+    existed: bool = False
+    dry_run: bool = False
+
+
+class Insert(ChangeCall, kw_only=True):
+    """Insert rows, all or none. A column that a row leaves out gets its default."""
+
+    table: TableName
+    rows: Annotated[list[dict[str, Any]], Meta(description="One object for each row: column name to value.")]
+    on_conflict: Annotated[
+        Literal["fail", "ignore", "update"],
+        Meta(description="When a row's key or unique value exists: fail, skip that row, or update the existing one."),
+    ] = "fail"
+
+
+class InsertResult(ChangeResult, kw_only=True):
+    inserted: int
+    row_ids: list[Any]
+
+
+class RowsCall(ChangeCall, kw_only=True):
+    table: TableName
+    where: Annotated[str | None, Meta(description="An SQL condition, such as: age > ? AND city = ?")] = None
+    params: Params = None
+    named_params: NamedParams = None
+    all_rows: Annotated[bool, Meta(description="Must be true to go without `where`.")] = False
+
+    def __post_init__(self) -> None:
+        one_kind_of_params(self.params, self.named_params)
+        if bool(self.where and self.where.strip()) == self.all_rows:
+            raise ValueError("give either where, to choose the rows, or all_rows: true")
+
+
+class Update(RowsCall, kw_only=True):
+    """Set columns to fixed values in the rows that match. For computed values (n = n + 1), use sqlite_execute."""
+
+    values: Annotated[dict[str, Any], Meta(min_length=1, description="Column name to new value.")]
+
+
+class UpdateResult(ChangeResult, kw_only=True):
+    changes: int
+
+
+class Delete(RowsCall, kw_only=True):
+    """Delete the rows that match. Use dry_run first to see how many would go, cascades included."""
+
+
+class DeleteResult(ChangeResult, kw_only=True):
+    changes: int
+
+
+class ListTables(DatabaseCall, kw_only=True):
+    """List a database's tables and views. Start here: with `detail`, one quick call maps even a huge database."""
+
+    match: Annotated[str | None, Meta(description="Only those with this text in their name or a column's.")] = None
+    detail: Annotated[bool, Meta(description="Add each one's columns, references and estimated rows.")] = False
+    max_bytes: MaxBytes = 50000
+    offset: Annotated[_Count, Meta(description="Tables to skip: the next_offset of a truncated result.")] = 0
+
+
+class TableDetail(Result):
+    name: str
+    rows_estimate: int | None  # unknown for views and virtual tables
+    columns: list[str]
+    references: list[str]
+    error: str | None = None
+
+
+class ListTablesResult(DatabaseResult, kw_only=True):
+    tables: list[str]
+    views: list[str]
+    details: list[TableDetail] | None = None
+    truncated: bool = False
+    next_offset: int | None = None
+
+
+class DescribeTable(DatabaseCall, kw_only=True):
+    """Show a table's or view's SQL, columns, indexes, foreign keys and triggers, and on request some rows."""
+
+    table: TableName
+    sample_rows: Annotated[int, Meta(ge=0, le=100, description="Rows to show, with large values shortened.")] = 0
+
+
+class Column(Result):
+    name: str
+    type: str
+    not_null: bool
+    default: str | None  # as SQL text
+    primary_key: bool
+    generated: bool = False
+
+
+class Index(Result):
+    name: str
+    table: str
+    unique: bool
+    columns: list[str | None]  # an expression has no name
+    sql: str | None  # an index that a constraint made has none
+
+
+class ForeignKey(Result):
+    columns: list[str]
+    table: str
+    references: list[str]
+    on_update: str
+    on_delete: str
+
+
+class Trigger(Result):
+    name: str
+    sql: str
+
+
+class DescribeTableResult(DatabaseResult, kw_only=True):
+    table: str
+    sql: str
+    columns: list[Column]
+    indexes: list[Index]
+    foreign_keys: list[ForeignKey]
+    triggers: list[Trigger]
+    sample_rows: list[list[Any]] | None = None
+    error: str | None = None  # why SQLite cannot read it, as with a view of a table that has gone
+
+
+class MetaCommand(DatabaseCall, kw_only=True):
+    """Run a dot command, as in the sqlite3 shell. It changes nothing."""
+
+    command: Annotated[str, Meta(description=".tables, .schema [NAME], .indexes [TABLE] or .pragma [NAME]")]
+
+
+class MetaCommandResult(DatabaseResult, kw_only=True):
+    tables: list[str] | None = None
+    sql: str | None = None
+    indexes: list[Index] | None = None
+    pragmas: dict[str, Any] | None = None
