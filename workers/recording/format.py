@@ -1,0 +1,66 @@
+"""A recording is a series of segments, each a whole asciicast v2 file: a header line, then one event to a line.
+
+A segment's name holds the stream position of its first byte, and its output events, encoded again, are the stream
+from there on. Where they would not be, as with bytes that are no text, an event of our own comes first with the exact
+bytes; players skip codes that they do not know.
+"""
+
+import os
+import re
+import time
+
+from msgspec import Struct
+
+FORMAT_VERSION = 1
+OUTPUT = "o"
+MARKER = "m"
+EXACT_BYTES = "b"  # base64 of the bytes behind the output event on the next line
+
+_SEGMENT_NAME = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-(\d+)-(\d+)\.cast")
+
+
+class Extension(Struct):
+    format: int
+    encoding: str = "utf-8"
+
+
+class Header(Struct):
+    version: int
+    width: int
+    height: int
+    timestamp: int
+    idle_time_limit: float
+    title: str
+    env: dict[str, str]
+    keepline: Extension
+
+
+class Event(Struct, array_like=True, gc=False):
+    time: float  # seconds after the header's timestamp
+    code: str
+    text: str
+
+
+class Segment(Struct, frozen=True, order=True):
+    recording: str
+    number: int
+    position: int
+
+    def path(self, folder: str) -> str:
+        return os.path.join(folder, f"{self.recording}-{self.number:06d}-{self.position}.cast")
+
+
+def recording_name(opened_at: float) -> str:
+    """Tells apart the sessions that have had one name, and sorts them by age."""
+    seconds, microseconds = divmod(int(opened_at * 1e6), 1_000_000)
+    return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}.{microseconds:06d}Z"
+
+
+def list_segments(folder: str) -> list[Segment]:
+    """Those of every recording in the folder, oldest first."""
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    matches = filter(None, map(_SEGMENT_NAME.fullmatch, names))
+    return sorted(Segment(match[1], int(match[2]), int(match[3])) for match in matches)

@@ -1,0 +1,199 @@
+"""Writes a session's output to disk, in step with the commits to its ring.
+
+Events are written first, and the state that counts them is committed after. A successor cuts the files back to the
+committed state and is then given the same bytes again, so a death at any instant loses and repeats nothing.
+"""
+
+import binascii
+import codecs
+import fcntl
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from keepline.protocol.session import Settings
+from keepline.workers.recording.format import (
+    EXACT_BYTES,
+    FORMAT_VERSION,
+    MARKER,
+    OUTPUT,
+    Event,
+    Extension,
+    Header,
+    Segment,
+    list_segments,
+    recording_name,
+)
+from keepline.workers.recording.retention import expire, shrink
+from keepline.workers.window import visible_size
+
+# A limit is kept by removing whole segments, so each is a small share of it.
+_SEGMENTS_IN_A_LIMIT = 8
+# A reader finds a position by decoding its segment from the top.
+_LARGEST_SEGMENT = 8 << 20
+_SMALLEST_SEGMENT = 1 << 10
+# At worst a byte takes six in its output event, and more than one in base64.
+_WORST_GROWTH = 8
+_LONGEST_PAUSE_IN_REPLAY_S = 2
+
+_encode = msgspec.json.Encoder().encode
+
+
+class RecorderState(Struct, omit_defaults=True):
+    segment: Segment | None = None
+    timestamp: int = 0  # the segment's
+    size: int = 0  # of the segment's file
+    elapsed: float = 0  # the time of its last event
+    position: int = 0  # where its output ends
+    cut_character: bytes = b""  # what follows that, until the rest arrives
+    stopped: bool = False
+
+
+class Recorder:
+    def __init__(self, settings: Settings, state: RecorderState, warn: Callable[[str], None]) -> None:
+        assert settings.recording is not None
+        self._settings = settings
+        self._limits = settings.recording
+        self._folder = settings.recording.folder
+        self._name = recording_name(settings.opened_at)
+        self._state = state
+        self._warn = warn
+        self._decoder = codecs.getincrementaldecoder(settings.encoding)("replace")
+        self._segment_bytes = max(
+            _SMALLEST_SEGMENT, min(self._limits.max_bytes // _SEGMENTS_IN_A_LIMIT, _LARGEST_SEGMENT)
+        )
+        self._file: int | None = None
+        self._folder_bytes = 0
+        self._attempt(self._resume)
+
+    def append(self, data: bytes, position: int) -> None:
+        """Call it just before the commit of `data`, whose first byte is at `position` in the stream."""
+        if data:
+            self._attempt(lambda: self._append(data, position))
+
+    def mark(self, label: str) -> None:
+        """Notes a drop or a reconnection. Like output, it lasts once the state is committed."""
+        self._attempt(lambda: self._write_events((MARKER, label.encode(errors="replace").decode())))
+
+    def close(self) -> None:
+        if self._file is not None:
+            file, self._file = self._file, None
+            with suppress(OSError):
+                os.close(file)
+
+    def _attempt(self, step: Callable[[], None]) -> None:
+        if self._state.stopped:
+            return
+        try:
+            step()
+        except OSError as error:
+            self._state.stopped = True
+            if self._file is not None:
+                with suppress(OSError):  # failing that, readers ignore a torn last line
+                    os.ftruncate(self._file, self._state.size)
+            self.close()
+            cause = error.strerror or error
+            self._warn(f"the recording in {self._folder} has stopped ({cause}); the session goes on without it")
+
+    def _resume(self) -> None:
+        committed = self._state.segment
+        for segment in list_segments(self._folder):
+            if segment.recording == self._name and (committed is None or segment > committed):
+                os.unlink(segment.path(self._folder))
+        if committed is not None:
+            with suppress(FileNotFoundError):  # it may have expired while nobody held it
+                self._file = _open_locked(committed.path(self._folder), 0)
+        if self._file is None or os.fstat(self._file).st_size < self._state.size:
+            self._begin_segment()
+        else:
+            os.ftruncate(self._file, self._state.size)
+            self._folder_bytes = shrink(self._folder, self._limits.max_bytes)
+
+    def _append(self, data: bytes, position: int) -> None:
+        state = self._state
+        if position != state.position + len(state.cut_character):
+            state.position, state.cut_character = position, b""
+            self._begin_segment()
+        step = self._segment_bytes // _WORST_GROWTH
+        for offset in range(0, len(data), step):
+            self._write_output(state.cut_character + data[offset : offset + step])
+
+    def _write_output(self, data: bytes) -> None:
+        self._decoder.reset()
+        try:
+            text = self._decoder.decode(data)
+            whole = data[: len(data) - len(self._decoder.getstate()[0])]
+        except UnicodeError:  # the ISO 2022 decoders refuse a long unfinished escape, whatever `errors` says
+            text, whole = data.decode(self._settings.encoding, "replace"), data
+        if text.encode(self._settings.encoding, "ignore") != whole:
+            self._write_events((EXACT_BYTES, binascii.b2a_base64(whole, newline=False).decode()), (OUTPUT, text))
+        elif whole:
+            self._write_events((OUTPUT, text))
+        self._state.position += len(whole)
+        self._state.cut_character = data[len(whole) :]
+
+    def _write_events(self, *events: tuple[str, str]) -> None:
+        state, now = self._state, time.time()
+        too_old = now - state.timestamp > 1 + self._limits.max_age_s / _SEGMENTS_IN_A_LIMIT
+        if too_old or state.size >= self._segment_bytes:
+            self._begin_segment()
+        # The clock can be set back, and players want times in order.
+        state.elapsed = max(state.elapsed, round(now - state.timestamp, 6))
+        self._write(b"".join([_encode(Event(state.elapsed, code, text)) + b"\n" for code, text in events]))
+
+    def _begin_segment(self) -> None:
+        state, settings = self._state, self._settings
+        self.close()
+        expire(self._folder, self._limits.max_age_s)
+        self._folder_bytes = shrink(self._folder, self._limits.max_bytes)
+        segment = Segment(self._name, state.segment.number + 1 if state.segment else 1, state.position)
+        self._file = _create(segment.path(self._folder))
+        state.segment, state.timestamp, state.size, state.elapsed = segment, int(time.time()), 0, 0
+        header = Header(
+            2,
+            *visible_size(settings),
+            timestamp=state.timestamp,
+            idle_time_limit=_LONGEST_PAUSE_IN_REPLAY_S,
+            title=f"{settings.name} ({settings.host}:{settings.port})",
+            env={"TERM": settings.terminal_type},
+            keepline=Extension(FORMAT_VERSION, settings.encoding),
+        )
+        self._write(_encode(header) + b"\n")
+
+    def _write(self, lines: bytes) -> None:
+        assert self._file is not None
+        if self._folder_bytes + len(lines) > self._limits.max_bytes:
+            self._folder_bytes = shrink(self._folder, self._limits.max_bytes - len(lines))
+        written = 0
+        while written < len(lines):
+            written += os.pwrite(self._file, lines[written:], self._state.size + written)
+        self._state.size += written
+        self._folder_bytes += written
+
+
+def _open_locked(path: str, flags: int) -> int:
+    file = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | flags, 0o600)
+    with suppress(OSError):  # some network file systems have no locks
+        fcntl.flock(file, fcntl.LOCK_SH)
+    return file
+
+
+def _create(path: str) -> int:
+    # Only when the folder is found missing, since the sweep may remove an empty one at any time.
+    try:
+        return _open_locked(path, os.O_CREAT | os.O_TRUNC)
+    except FileNotFoundError:
+        _make_private_folder(os.path.dirname(os.path.abspath(path)))
+        return _open_locked(path, os.O_CREAT | os.O_TRUNC)
+
+
+def _make_private_folder(folder: str) -> None:
+    """`os.makedirs` would give the mode to the last folder alone."""
+    if not os.path.lexists(folder):
+        _make_private_folder(os.path.dirname(folder))
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
