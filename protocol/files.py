@@ -1,0 +1,146 @@
+"""The tools that move tables between a database and a file."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from keepline.protocol.fields import Arguments, Result
+from keepline.protocol.sqlite import DatabaseCall, DatabaseResult
+
+ImportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx"]
+ExportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx", "sqlite"]
+ColumnType = Literal["TEXT", "INTEGER", "REAL"]
+
+_Timeout = Annotated[float, Meta(ge=0.001, le=3600, description="Seconds before it is stopped and undone.")]
+_Params = Annotated[list[Any] | None, Meta(description="Values for the ? placeholders in sql.")]
+_NamedParams = Annotated[dict[str, Any] | None, Meta(description="Values for the :name placeholders in sql.")]
+_SPELLED_DELIMITERS = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+
+
+class Import(DatabaseCall, kw_only=True):
+    """Load a CSV, TSV, JSON, JSON Lines or xlsx file into a table, all or nothing.
+
+    The encoding, separator, header row, decimal mark and column types are detected; read `notes` in the result to
+    see what was decided. A column becomes a number only if nothing is lost, so 01234 stays text. Where a file has
+    two readings, the error names the argument that settles it.
+    """
+
+    file: Annotated[str, Meta(description="Path of the file to read.")]
+    table: Annotated[str, Meta(min_length=1, description="Table to create or add to.")]
+    format: Annotated[ImportFormat | None, Meta(description="By default, from the file's extension.")] = None
+    encoding: Annotated[str | None, Meta(description="Such as utf-8, cp949 or cp1252. Detected by default.")] = None
+    delimiter: Annotated[str | None, Meta(description="The character between fields. Detected by default.")] = None
+    if_exists: Annotated[
+        Literal["fail", "append", "replace"],
+        Meta(description="What to do if the table exists. append matches columns by name."),
+    ] = "fail"
+    sheet: Annotated[str | None, Meta(description="xlsx: the sheet's name. By default, the first with a table.")] = None
+    key: Annotated[
+        str | None,
+        Meta(description='JSON: the top-level key that holds the rows, or "" to read the whole object as one row.'),
+    ] = None
+    header_row: Annotated[
+        int | None,
+        Meta(
+            ge=0, le=10_000, description="Line of the column names, from 1; 0 if there are none. Detected by default."
+        ),
+    ] = None
+    skip_lines: Annotated[
+        list[int] | None, Meta(description="Numbers of lines to leave out, such as a row of units or of totals.")
+    ] = None
+    decimal: Annotated[Literal[".", ","] | None, Meta(description="The decimal mark. Detected by default.")] = None
+    types: Annotated[
+        dict[str, ColumnType] | None,
+        Meta(description='TEXT, INTEGER or REAL by column name, in place of detection: {"zip": "TEXT"}.'),
+    ] = None
+    null_values: Annotated[list[str] | None, Meta(description='Texts to store as NULL, such as ["n/a"].')] = None
+    trim: Annotated[bool, Meta(description="Remove spaces around a workbook's text and unquoted CSV fields.")] = True
+    dry_run: Annotated[bool, Meta(description="Report what would be imported, and change nothing.")] = False
+    timeout_s: _Timeout = 600
+
+    def __post_init__(self) -> None:
+        self.delimiter = _one_character(self.delimiter)
+        _check_encoding(self.encoding)
+
+
+class ImportedColumn(Result):
+    name: str
+    type: str
+
+
+class ImportResult(DatabaseResult, kw_only=True):
+    table: str
+    inserted: int
+    columns: list[ImportedColumn]
+    notes: list[str]
+    dry_run: bool = False
+
+
+class Sheet(Arguments):
+    name: Annotated[str, Meta(description="The sheet's name, up to 31 characters.")]
+    sql: Annotated[str | None, Meta(description="The query that fills it.")] = None
+    table: Annotated[str | None, Meta(description="A table or view, in place of sql.")] = None
+    params: _Params = None
+    named_params: _NamedParams = None
+
+    def __post_init__(self) -> None:
+        if (self.sql is None) == (self.table is None):
+            raise ValueError("each of `sheets` takes either `sql` or `table`")
+
+
+class Export(DatabaseCall, kw_only=True):
+    """Write a table or a query's rows to a CSV, TSV, JSON, JSON Lines or xlsx file, or back up the whole database.
+
+    Give one of `sql`, `table` and `sheets`; format `sqlite`, a consistent copy of the live database, takes none.
+    The file appears whole or not at all. CSV opens correctly in Excel; JSON and JSON Lines keep every value exactly.
+    """
+
+    file: Annotated[str, Meta(description="Path of the file to write.")]
+    sql: Annotated[str | None, Meta(description="One query that changes nothing.")] = None
+    table: Annotated[str | None, Meta(description="A table or view, in place of sql.")] = None
+    params: _Params = None
+    named_params: _NamedParams = None
+    sheets: Annotated[list[Sheet] | None, Meta(description="xlsx: several queries, one for each sheet.")] = None
+    format: Annotated[ExportFormat | None, Meta(description="By default, from the file's extension.")] = None
+    overwrite: Annotated[bool, Meta(description="Replace the file if it exists.")] = False
+    encoding: Annotated[
+        str | None, Meta(description="CSV and TSV: by default UTF-8 with a byte-order mark; utf-8 leaves the mark out.")
+    ] = None
+    delimiter: Annotated[str | None, Meta(description="CSV: the character between fields, if not a comma.")] = None
+    escape_formulas: Annotated[
+        bool, Meta(description="CSV and TSV: put ' before text that a spreadsheet would run as a formula.")
+    ] = True
+    timeout_s: _Timeout = 600
+
+    def __post_init__(self) -> None:
+        self.delimiter = _one_character(self.delimiter)
+        _check_encoding(self.encoding)
+        if sum(source is not None for source in (self.sql, self.table, self.sheets)) > 1:
+            raise ValueError("give only one of `sql`, `table` and `sheets`")
+        if (self.params or self.named_params) and self.sql is None:
+            raise ValueError("`params` and `named_params` go with `sql`")
+
+
+class ExportResult(DatabaseResult, kw_only=True):
+    file: str
+    rows: int | None = None
+    bytes: int
+    notes: list[str] = []  # noqa: RUF012 (msgspec copies the default)
+
+
+def _one_character(delimiter: str | None) -> str | None:
+    if delimiter is None:
+        return None
+    character = _SPELLED_DELIMITERS.get(delimiter.lower(), delimiter)
+    if len(character) != 1 or character in '"\r\n':
+        raise ValueError("`delimiter` must be one character, other than a quote or a line end")
+    return character
+
+
+def _check_encoding(encoding: str | None) -> None:
+    if encoding is None:
+        return
+    try:
+        "a".encode(encoding, "replace")
+    except (LookupError, ValueError):
+        raise ValueError(f"`encoding` {encoding!r} is unknown; use one such as utf-8, utf-16 or cp949") from None
