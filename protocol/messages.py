@@ -37,7 +37,7 @@ class Request(Message):
 
 
 class Cancel(Message):
-    """The worker stops that request, and still answers it, so that the supervisor knows when it is free."""
+    """A pooled worker still answers that request, so that the supervisor knows when it is free."""
 
     id: int
 
@@ -83,7 +83,7 @@ FromWorker = Reply | Failure | Progress | Committing | Dropped | Notice
 
 
 class Fork(Struct):
-    """Asks the spawner for a worker. Its pipe, and then its other descriptors, come with the message."""
+    """Asks the spawner for a worker. With it come its pipe, its own descriptors, and last its lifeline, if any."""
 
     kind: WorkerKind
     outlives_supervisor: bool

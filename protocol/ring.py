@@ -55,6 +55,7 @@ class Ring:
     last_request = _Word(13)
     gap_ms = _Word(14)  # time spent disconnected that no caller has been told of yet
     logged_in = _Word(15)  # the last connection that was made ready for callers
+    half_typed = _Word(16)  # whether a caller has left a line unfinished
     # The worker's.
     writer_pid = _Word(20)
     typing_request = _Word(21)  # set before the first byte of a request can reach the device

@@ -1,0 +1,87 @@
+"""The warm template that every worker is forked from: small, single-threaded, with the workers' code imported.
+
+Run as `python -m keepline.workers.spawner PIPE LIFELINE`. It holds no state, so its death harms no worker.
+"""
+
+import fcntl
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from typing import NoReturn
+
+import msgspec
+
+from keepline.protocol.frames import FrameReader, frame
+from keepline.protocol.messages import Fork, Forked, WorkerKind
+from keepline.workers.pipe import Pipe
+from keepline.workers.sqlite import worker as sqlite_worker
+from keepline.workers.telnet import worker as telnet_worker
+from keepline.workers.telnet.dialogue import prompts
+from keepline.workers.text import worker as text_worker
+
+_MAINS: dict[WorkerKind, Callable[[Pipe, list[int]], None]] = {
+    "telnet": telnet_worker.main,
+    "sqlite": sqlite_worker.main,
+    "text": text_worker.main,
+}
+
+
+def main(pipe: int, lifeline: int) -> None:
+    _hold(lifeline)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    prompts.warm()
+    supervisor, frames, decoder = socket.socket(fileno=pipe), FrameReader(), msgspec.json.Decoder(Fork)
+    gc.collect()
+    gc.freeze()  # a collection in a child would touch, and so copy, every shared page
+    while True:
+        data, descriptors, flags, _ = socket.recv_fds(supervisor, 4096, 8)
+        if not data:
+            return
+        for body in frames.feed(data):
+            try:
+                if flags & socket.MSG_CTRUNC:
+                    raise OSError("too many open files")
+                if not (pid := os.fork()):
+                    supervisor.close()
+                    os.close(lifeline)
+                    _become_worker(decoder.decode(body), descriptors)
+                answer = Forked(pid)
+            except OSError as error:
+                answer = Forked(error=error.strerror or str(error))
+            for descriptor in descriptors:
+                os.close(descriptor)
+            supervisor.sendall(frame(answer))
+
+
+def _become_worker(order: Fork, descriptors: list[int]) -> NoReturn:
+    status = 1
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if not order.outlives_supervisor:
+            _hold(descriptors.pop())
+        _MAINS[order.kind](Pipe(descriptors[0]), descriptors[1:])
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def _hold(lifeline: int) -> None:
+    """Has the kernel kill this process, even a spinning or stopped one, when the supervisor's end of the pipe closes."""
+    if hasattr(fcntl, "F_SETSIG"):  # elsewhere a worker ends when it next reads its pipe
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([lifeline], [], [], 0)[0]:  # it closed before the signal was armed
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,288 @@
+"""Moves bytes between the device's socket and the ring, so that a SIGKILL at any instant loses and repeats none.
+
+In:  peek, commit the data with the state that it led to, and only then consume.
+Out: commit to the outbox, and only then write.
+A successor compares the last commit with the kernel's counts, and finishes whichever step was cut short.
+"""
+
+import math
+import mmap
+import socket
+import time
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from keepline.protocol.dialogue import DialogueState
+from keepline.protocol.errors import ToolError
+from keepline.protocol.keys import KEY_BYTES
+from keepline.protocol.platforms import builtin_platforms
+from keepline.protocol.ring import CHUNK_BYTES, Ring
+from keepline.protocol.session import Start
+from keepline.workers.recording.writer import Recorder, RecorderState
+from keepline.workers.telnet import counters
+from keepline.workers.telnet.dialogue.queries import TerminalQueries
+from keepline.workers.telnet.masking import Masker, MaskState
+from keepline.workers.telnet.options import Negotiation
+from keepline.workers.telnet.outbox import Outbox, Parcel
+from keepline.workers.telnet.wire import BRK, IAC, NOP, escaped
+
+MAX_PIECE_BYTES = 16 << 10
+_MAX_OUTBOX_BYTES = 72 << 10
+_MAX_ANSWER_BYTES = 8 << 10
+_MASK_HOLD_S = 0.3
+_MASK_HOLD_BYTES = 1024  # the longest secret, which the masker can add to a chunk
+_NEWLINES = {"crlf": b"\r\n", "cr": b"\r", "lf": b"\n"}
+_SECRET_NUMBERS = {"password": 0, "enable_password": 1}
+_QUICKACK = getattr(socket, "TCP_QUICKACK", None)
+
+
+class State(Struct, omit_defaults=True):
+    """The record that is committed with each chunk. A new connection starts a new one."""
+
+    connection: int = 0
+    first_position: int = 0
+    consumed: int = 0  # bytes taken from the socket, counting those of this commit
+    last_chunk: int = 0
+    negotiation: Negotiation = field(default_factory=Negotiation)
+    queries: TerminalQueries = field(default_factory=TerminalQueries)
+    mask: MaskState = field(default_factory=MaskState)
+    outbox: Outbox = field(default_factory=Outbox)
+    dialogue: DialogueState = field(default_factory=DialogueState)
+    recorder: RecorderState = field(default_factory=RecorderState)
+    prompt_mark: int | None = None
+    has_typed: bool = False
+    send_begun: int = 0  # the last send that queued anything,
+    send_queued: int = 0  # and the last that queued everything
+    close_reason: str | None = None
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(State).decode
+
+
+class Connection:
+    """The `Line` of a real session."""
+
+    def __init__(self, ring: Ring, device: socket.socket | None, start: Start, warn: Callable[[str], None]) -> None:
+        self.ring = ring
+        self.socket = device
+        self.settings = settings = ring.settings()
+        self.secrets = start.secrets
+        self.platforms = builtin_platforms() | start.platforms
+        self.request = 0  # the one whose task is running
+        self._committed = ring.state()
+        self.state = state = _decode(self._committed) if self._committed else State()
+        if is_new := state.connection != start.connection:
+            self.state = State(start.connection, ring.end, recorder=state.recorder)
+        self._masker = Masker(msgspec.structs.astuple(start.secrets), settings.encoding, self.state.mask)
+        self._secrets_on_wire = [self._escaped(secret) for secret in self._masker.secrets]
+        self._recorder = Recorder(settings, state.recorder, warn) if settings.recording else None
+        self._chunk_bytes = min(CHUNK_BYTES, ring.capacity) - _MASK_HOLD_BYTES
+        self._scratch = mmap.mmap(-1, CHUNK_BYTES, mmap.MAP_PRIVATE)  # costs only the pages that get used
+        self._heard_at = self._written_at = self.now
+        self._write_at = 0.0
+        self.is_blocked = False
+        if is_new and start.connection > 1 and self._recorder:
+            self._recorder.mark("reconnected")
+        if device and not is_new and not state.close_reason:
+            self._catch_up(device)
+        self.commit()
+
+    @property
+    def dialogue(self) -> DialogueState:
+        return self.state.dialogue
+
+    @property
+    def now(self) -> float:
+        return time.monotonic()
+
+    @property
+    def start(self) -> int:
+        return self.ring.start
+
+    @property
+    def end(self) -> int:
+        return self.ring.end
+
+    @property
+    def connected_at_position(self) -> int:
+        return self.state.first_position
+
+    @property
+    def prompt_mark(self) -> int | None:
+        return self.state.prompt_mark
+
+    @property
+    def has_typed(self) -> bool:
+        return self.state.has_typed
+
+    @property
+    def close_reason(self) -> str | None:
+        return self.state.close_reason or (None if self.socket else "the connection was closed")
+
+    def read(self, start: int, end: int) -> bytes:
+        return self.ring.read(start, end)
+
+    def type_text(self, text: str, *, enter: bool) -> None:
+        if len(data := self.encoded(text)) > MAX_PIECE_BYTES:
+            raise ToolError("limit_exceeded", f"a run's line may be {MAX_PIECE_BYTES} bytes; use telnet_send for more")
+        self.queue(Parcel(self._escaped(data) + (self.newline if enter else b""), paced=True))
+
+    def type_key(self, key: str) -> None:
+        self.queue(Parcel(self.key_bytes(key)))
+
+    def type_secret(self, which: Literal["password", "enable_password"]) -> None:
+        self.queue(Parcel(self.newline, paced=True, secret=_SECRET_NUMBERS[which]))
+        self.state.mask.echoing = _SECRET_NUMBERS[which]
+
+    @property
+    def newline(self) -> bytes:
+        # In binary a device no longer folds CRLF into one Enter.
+        return _NEWLINES.get(self.settings.newline) or (b"\r" if self.state.negotiation.sends_binary else b"\r\n")
+
+    def encoded(self, text: str) -> bytes:
+        try:
+            return text.encode(self.settings.encoding)
+        except UnicodeEncodeError as error:
+            message = f"character {error.start + 1} of the command does not exist in {self.settings.encoding}"
+            raise ToolError("invalid_argument", f"{message}; leave it out, or connect with another encoding") from None
+
+    def key_bytes(self, key: str) -> bytes:
+        if key == "break" and self.settings.raw:
+            raise ToolError("invalid_argument", 'key "break" is a Telnet command, which a raw session cannot send')
+        return KEY_BYTES.get(key) or (self.newline if key == "enter" else bytes([IAC, BRK]))
+
+    def pieces(self, data: bytes) -> list[bytes]:
+        return [self._escaped(data[at : at + MAX_PIECE_BYTES]) for at in range(0, len(data), MAX_PIECE_BYTES)]
+
+    def queue(self, parcel: Parcel) -> None:
+        if self.close_reason:
+            return
+        if self.state.outbox.size + len(parcel.data) > _MAX_OUTBOX_BYTES:
+            raise ToolError("timeout", "the device has stopped reading what is typed; wait, or connect again")
+        self.ring.typing_request = self.request
+        self.state.has_typed = True
+        self.state.outbox.parcels.append(parcel)
+
+    def commit(self, data: bytes = b"") -> None:
+        if data and self._recorder:
+            self._recorder.append(data, self.ring.end)
+        if (record := _encode(self.state)) != self._committed or data:
+            self.ring.commit(data, record)
+            self._committed = record
+
+    def take_in(self) -> bool:
+        """Moves one chunk into the ring. False when nothing was waiting."""
+        assert self.socket
+        try:
+            count = self.socket.recv_into(self._scratch, self._chunk_bytes, socket.MSG_PEEK)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            self._drop(_reason(error))
+            return False
+        if not count:
+            self._drop("the device closed the connection")
+            return False
+        self.state.consumed += count
+        self.state.last_chunk = count
+        self.commit(self._understood(self._scratch[:count]))
+        self._consume(self.socket, count)
+        self._heard_at = self.now
+        return True
+
+    def hurry_device(self) -> None:
+        """A device that uses Nagle's algorithm holds its prompt back until its last packet is acknowledged."""
+        if _QUICKACK and self.socket:
+            self.socket.setsockopt(socket.IPPROTO_TCP, _QUICKACK, 1)
+
+    def flush(self) -> bool:
+        """Commits, then writes as much as the socket and the pace allow. True if anything came of it."""
+        self.commit()
+        outbox, before = self.state.outbox, self.ring.sent_bytes
+        self.is_blocked = False
+        while self.socket and outbox.parcels and not self.state.close_reason and (now := self.now) >= self._write_at:
+            delay_s = self.settings.char_delay_s if outbox.parcels[0].paced else 0
+            data = outbox.next_bytes(self._secrets_on_wire)
+            try:
+                written = self.socket.send(data[:1] if delay_s else data)
+            except BlockingIOError:
+                self.is_blocked = True
+                break
+            except OSError as error:
+                self._drop_after_write(error)
+                return True
+            outbox.advance(written, self._secrets_on_wire)
+            self.ring.sent_bytes += written
+            self._written_at, self._write_at = now, now + delay_s
+        return self.ring.sent_bytes != before
+
+    def tend(self) -> float:
+        """Does what time alone calls for, and says when to call again."""
+        if self.close_reason:
+            return math.inf
+        now, times = self.now, [math.inf]
+        if self._masker.is_holding:
+            times.append(release_at := self._heard_at + _MASK_HOLD_S)
+            if now >= release_at:
+                self.commit(self._masker.release())
+        if self.state.outbox.parcels:
+            times.append(math.inf if self.is_blocked else self._write_at)
+        elif self.settings.keepalive_s and not self.settings.raw:
+            times.append(nop_at := max(self._heard_at, self._written_at) + self.settings.keepalive_s)
+            if now >= nop_at:
+                self.state.outbox.parcels.append(Parcel(bytes([IAC, NOP])))
+        return min(times)
+
+    def _understood(self, wire: bytes) -> bytes:
+        state, data, answers, mark = self.state, wire, b"", None
+        if not self.settings.raw:
+            received = state.negotiation.receive(wire, self.settings)
+            data, answers, mark = received.data, received.answers, received.prompt_mark
+        answers += state.queries.answer(data, self.settings)
+        # A device that asks without end and never reads goes unanswered.
+        if answers and state.outbox.size + len(answers) <= _MAX_OUTBOX_BYTES + _MAX_ANSWER_BYTES:
+            state.outbox.parcels.append(Parcel(answers))
+        if mark is not None:
+            state.prompt_mark = self.ring.end + state.mask.matched - state.mask.shown + mark
+        return self._masker.feed(data)
+
+    def _catch_up(self, device: socket.socket) -> None:
+        state, outbox = self.state, self.state.outbox
+        # One receive takes a whole chunk, so the dead worker consumed all of its last one or none.
+        if (consumed := counters.bytes_consumed(device)) is not None and consumed < state.consumed:
+            self._consume(device, state.last_chunk)
+        if (written := counters.bytes_written(device)) is None:
+            state.outbox = Outbox()  # better lost than typed twice
+        else:
+            outbox.advance(max(0, written - outbox.position - outbox.offset), self._secrets_on_wire)
+
+    def _consume(self, device: socket.socket, count: int) -> None:
+        while count and (taken := device.recv_into(self._scratch, count)):
+            count -= taken
+
+    def _drop_after_write(self, error: OSError) -> None:
+        while self.take_in():  # the device's last words
+            pass
+        self._drop(f"a write failed: {_reason(error)}")
+
+    def _drop(self, reason: str) -> None:
+        self.state.close_reason = reason
+        self.commit(self._masker.release())
+        if self._recorder:
+            self._recorder.mark(f"dropped: {reason}")
+            self.commit()
+
+    def _escaped(self, data: bytes) -> bytes:
+        return data if self.settings.raw else escaped(data)
+
+
+def _reason(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return "the device stopped answering (telnet.dead_link_s)"
+    if isinstance(error, ConnectionResetError | BrokenPipeError):
+        return "the device reset the connection"
+    return (error.strerror or str(error)).lower()

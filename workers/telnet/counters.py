@@ -1,0 +1,41 @@
+"""What the kernel knows of a TCP connection: how a successor learns exactly where the dead worker stopped.
+
+Only Linux keeps these counts. Elsewhere both functions give None.
+"""
+
+import fcntl
+import socket
+import struct
+import sys
+import termios
+
+_CLOSE_WAIT = 8
+_TCP_INFO = struct.Struct("B119xQQ")  # tcpi_state, tcpi_bytes_acked, tcpi_bytes_received
+
+
+def bytes_consumed(connection: socket.socket) -> int | None:
+    if (sample := _sample(connection, termios.FIONREAD)) is None:
+        return None
+    state, _, received, unread = sample
+    return received - unread - (state == _CLOSE_WAIT)  # a FIN counts as a byte
+
+
+def bytes_written(connection: socket.socket) -> int | None:
+    if (sample := _sample(connection, termios.TIOCOUTQ)) is None:
+        return None
+    _, acknowledged, _, queued = sample
+    return acknowledged + queued - 1  # so does our SYN
+
+
+def _sample(connection: socket.socket, queue: int) -> tuple[int, int, int, int] | None:
+    if sys.platform != "linux":
+        return None
+    while True:
+        before = _info(connection)
+        (queued,) = struct.unpack("i", fcntl.ioctl(connection, queue, bytes(4)))
+        if _info(connection) == before:  # else a packet came between the two readings
+            return (*before, queued)
+
+
+def _info(connection: socket.socket) -> tuple[int, int, int]:
+    return _TCP_INFO.unpack(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))

@@ -1,0 +1,88 @@
+"""Option negotiation (RFC 1143), and what the agreed options mean for the data.
+
+Keepline never asks for an option, so each side of each is simply on or off: a request for the state that already
+holds gets no answer, and any other gets exactly one.
+"""
+
+import struct
+
+from msgspec import Struct, field
+
+from keepline.protocol.session import Settings
+from keepline.workers.telnet.wire import DO, DONT, EOR, GA, IAC, SB, WILL, WONT, Command, Parser, subnegotiation
+
+BINARY, ECHO, SGA, TERMINAL_TYPE, END_OF_RECORD, WINDOW_SIZE = 0, 1, 3, 24, 25, 31
+_DEVICE_MAY = frozenset({BINARY, ECHO, SGA, END_OF_RECORD})
+_WE_MAY = frozenset({BINARY, SGA, END_OF_RECORD, TERMINAL_TYPE, WINDOW_SIZE})
+_SEND_TERMINAL_TYPE = bytes([TERMINAL_TYPE, 1])
+
+# A device that ignores RFC 1143 may meet each answer with the same request. With no data between, it gets this many.
+MAX_ANSWERS_IN_A_ROW = 8
+
+
+class Received(Struct):
+    data: bytes
+    answers: bytes
+    prompt_mark: int | None  # the offset in `data` of the last IAC GA or EOR
+
+
+class Negotiation(Struct, array_like=True):
+    parser: Parser = field(default_factory=Parser)
+    device_options: set[int] = set()
+    our_options: set[int] = set()
+    answered: dict[int, int] = {}
+    after_cr: bool = False
+
+    @property
+    def sends_binary(self) -> bool:
+        return BINARY in self.our_options
+
+    def receive(self, wire: bytes, settings: Settings) -> Received:
+        pieces: list[bytes] = []
+        answers = bytearray()
+        pieces_at_mark = None
+        for event in self.parser.feed(wire):
+            if isinstance(event, bytes):
+                pieces.append(self._without_padding(event))
+                self.answered.clear()
+            elif event.verb in (GA, EOR):
+                pieces_at_mark = len(pieces)
+            elif (answer := self._answer(event, settings)) and self._may_answer(event):
+                answers += answer
+        mark = None if pieces_at_mark is None else sum(map(len, pieces[:pieces_at_mark]))
+        return Received(b"".join(pieces), bytes(answers), mark)
+
+    def _without_padding(self, data: bytes) -> bytes:
+        """CR NUL is how Telnet writes a bare CR, except in binary."""
+        after_cr, self.after_cr = self.after_cr, data.endswith(b"\r")
+        if BINARY in self.device_options or 0 not in data:
+            return data
+        return (data.removeprefix(b"\0") if after_cr else data).replace(b"\r\0", b"\r")
+
+    def _may_answer(self, command: Command) -> bool:
+        request = command.verb << 8 | command.payload[0]
+        count = self.answered[request] = self.answered.get(request, 0) + 1
+        return count <= MAX_ANSWERS_IN_A_ROW
+
+    def _answer(self, command: Command, settings: Settings) -> bytes:
+        verb, payload = command
+        if verb == SB and payload == _SEND_TERMINAL_TYPE and TERMINAL_TYPE in self.our_options:
+            return subnegotiation(TERMINAL_TYPE, b"\0" + settings.terminal_type.encode())
+        if verb in (WILL, WONT):
+            return _settle(payload[0], verb == WILL, self.device_options, _DEVICE_MAY, DO, DONT)
+        if verb in (DO, DONT):
+            answer = _settle(payload[0], verb == DO, self.our_options, _WE_MAY, WILL, WONT)
+            if answer == bytes([IAC, WILL, WINDOW_SIZE]):
+                answer += subnegotiation(WINDOW_SIZE, struct.pack(">HH", settings.columns, settings.rows))
+            return answer
+        return b""
+
+
+def _settle(option: int, wanted: bool, enabled: set[int], allowed: frozenset[int], yes: int, no: int) -> bytes:
+    if wanted == (option in enabled):
+        return b""
+    if wanted and option in allowed:
+        enabled.add(option)
+        return bytes([IAC, yes, option])
+    enabled.discard(option)
+    return bytes([IAC, no, option])

@@ -1,0 +1,48 @@
+"""telnet_send: at most once, and within a time limit."""
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.telnet import Send, SendResult
+from keepline.workers.telnet.connection import Connection
+from keepline.workers.telnet.line import Task
+from keepline.workers.telnet.outbox import Parcel
+
+
+def send(connection: Connection, request: Send, request_id: int, timeout_s: float) -> Task:
+    state, pieces = connection.state, _pieces(connection, request)
+    total = unqueued = sum(map(len, pieces))
+    deadline = connection.now + timeout_s + total * connection.settings.char_delay_s
+    try:
+        if state.send_queued == request_id:  # a dead worker queued it all, so it only has to drain
+            pieces, unqueued = [], 0
+        elif state.send_begun == request_id:
+            message = "the session's worker died in mid-write; read what the device got before sending again"
+            raise ToolError("worker_crashed", message, outcome="unknown")
+        while True:
+            if connection.close_reason and (unqueued or state.outbox.holds(request_id)):
+                raise ToolError("connection_closed", f"{connection.close_reason}; read its last words, then reconnect")
+            if state.outbox.holds(request_id):
+                if connection.now >= deadline:
+                    sent = total - unqueued - state.outbox.withdraw(request_id)
+                    message = (
+                        f"the device took only {sent} of {total} bytes in {timeout_s:g} s (telnet.write_timeout_s)"
+                    )
+                    raise ToolError("timeout", f"{message}; the rest will not be sent", bytes_sent=sent)
+                yield deadline
+            elif pieces:
+                connection.queue(Parcel(piece := pieces.pop(0), paced=request.key is None, request=request_id))
+                unqueued -= len(piece)
+                state.send_begun = request_id
+                state.send_queued = 0 if pieces else request_id
+            else:
+                return SendResult(total), None
+    finally:
+        state.outbox.withdraw(request_id)
+
+
+def _pieces(connection: Connection, request: Send) -> list[bytes]:
+    if request.key is not None:
+        return [connection.key_bytes(request.key)]
+    pieces = connection.pieces(connection.encoded(request.command or "")) or [b""]
+    if request.enter:
+        pieces[-1] += connection.newline
+    return pieces

@@ -1,0 +1,157 @@
+"""A session's event loop. When nothing happens, it sleeps with no timer."""
+
+import contextlib
+import math
+import os
+import select
+import socket
+import traceback
+
+from keepline.protocol.dialogue import Login, Run
+from keepline.protocol.errors import ToolError
+from keepline.protocol.messages import Cancel, Dropped, FromWorker, Notice, Request
+from keepline.protocol.ring import Ring
+from keepline.protocol.session import Start, Watch
+from keepline.protocol.telnet import Read, Send
+from keepline.workers.pipe import Operations, Pipe, failure, reply
+from keepline.workers.telnet.connection import Connection
+from keepline.workers.telnet.dialogue.login import log_in
+from keepline.workers.telnet.dialogue.run import run
+from keepline.workers.telnet.line import Line, Task
+from keepline.workers.telnet.reading import read
+from keepline.workers.telnet.sending import send
+from keepline.workers.telnet.succession import await_adoption, hand_over, take_over
+
+_operations = Operations([Start, Send, Read, Run, Login, Watch])
+_LONGEST_POLL_S = 86_400
+
+
+def main(pipe: Pipe, descriptors: list[int]) -> None:
+    """`descriptors` are the shared memory and, unless the connection has dropped, the device's socket."""
+    messages: list[Request | Cancel] = []
+    with contextlib.suppress(EOFError):
+        while not messages:
+            messages = pipe.receive()
+    if messages and isinstance(first := messages[0], Request):
+        loop = SessionLoop(pipe, descriptors, _operations.decode(first))
+        pipe.send(reply(first.id, None))
+        loop.run(messages[1:])
+
+
+class SessionLoop:
+    def __init__(self, pipe: Pipe, descriptors: list[int], start: Start) -> None:
+        self._pipe = pipe
+        self._descriptors = descriptors
+        self._start = start
+        self._adoption = await_adoption(start.adoption_socket) if start.adoption_socket else None
+        ring = Ring(descriptors[0])
+        take_over(descriptors[0], ring)
+        device = socket.socket(fileno=descriptors[1]) if descriptors[1:] else None
+        if device:
+            device.setblocking(False)
+        self._connection = Connection(ring, device, start, lambda text: pipe.send(Notice(text)))
+        self._tasks: dict[int, tuple[Task, float]] = {}  # each with the time at which it wants to run
+        self._has_told_drop = False
+        self._give_up_at = math.inf  # set once the supervisor has gone
+
+    def run(self, early: list[Request | Cancel]) -> None:
+        connection = self._connection
+        self._accept(early)
+        seen = None
+        while connection.now < self._give_up_at:
+            if connection.close_reason and not self._has_told_drop:
+                self._has_told_drop = True
+                self._pipe.send(Dropped(connection.close_reason))
+            situation = (connection.end, connection.prompt_mark, connection.close_reason)
+            answers, seen = self._step_tasks(everyone=situation != seen), situation
+            if connection.flush():  # a send that waited for this may now go on
+                self._tasks |= {key: (task, 0) for key, (task, _) in self._tasks.items() if key == self._sending}
+            for answer in answers:
+                self._pipe.send(answer)
+            if situation[2] == connection.close_reason:
+                self._wait()
+        if self._start.adoption_socket:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._start.adoption_socket)
+
+    @property
+    def _sending(self) -> int:
+        return self._connection.state.send_begun
+
+    def _wait(self) -> None:
+        connection, poller = self._connection, select.poll()
+        wake_at = min(connection.tend(), self._give_up_at, *(at for _, at in self._tasks.values()))
+        if self._give_up_at == math.inf:
+            poller.register(self._pipe.socket, select.POLLIN)
+        elif self._adoption:
+            poller.register(self._adoption, select.POLLIN)
+        if connection.socket and not connection.close_reason:
+            poller.register(connection.socket, select.POLLIN | (select.POLLOUT if connection.is_blocked else 0))
+        timeout_ms = None if wake_at == math.inf else min(max(0, wake_at - connection.now), _LONGEST_POLL_S) * 1000
+        for descriptor, _ in poller.poll(timeout_ms):
+            if descriptor == self._pipe.socket.fileno():
+                self._hear_supervisor()
+            elif self._adoption and descriptor == self._adoption.fileno():
+                hand_over(self._adoption, self._start.secrets, self._descriptors[: 1 if connection.close_reason else 2])
+                self._give_up_at = connection.now + self._start.orphan_s
+            elif connection.take_in() and self._tasks:
+                connection.hurry_device()
+
+    def _hear_supervisor(self) -> None:
+        try:
+            self._accept(self._pipe.receive())
+        except EOFError:
+            self._accept([Cancel(request_id) for request_id in self._tasks])
+            self._give_up_at = self._connection.now + (self._start.orphan_s if self._adoption else 0)
+
+    def _accept(self, messages: list[Request | Cancel]) -> None:
+        for message in messages:
+            if isinstance(message, Request):
+                self._tasks[message.id] = (self._task_for(message), 0)
+            elif message.id in self._tasks:
+                self._tasks.pop(message.id)[0].close()
+
+    def _task_for(self, request: Request) -> Task:
+        line = self._connection
+        match arguments := _operations.decode(request):
+            case Run():
+                return run(line, arguments, request.id, request.cursor)
+            case Read():
+                return read(line, arguments, request.cursor)
+            case Send():
+                return send(line, arguments, request.id, self._start.write_timeout_s)
+            case Login():
+                return log_in(line, request.id, request.cursor)
+            case _:
+                return _watch(line, arguments)
+
+    def _step_tasks(self, *, everyone: bool) -> list[FromWorker]:
+        answers: list[FromWorker] = []
+        now = self._connection.now
+        for request_id, (task, wake_at) in list(self._tasks.items()):
+            if everyone or wake_at <= now:
+                self._connection.request = request_id
+                if answer := self._step(request_id, task):
+                    answers.append(answer)
+                    del self._tasks[request_id]
+        return answers
+
+    def _step(self, request_id: int, task: Task) -> FromWorker | None:
+        try:
+            self._tasks[request_id] = (task, next(task))
+        except StopIteration as stop:
+            return reply(request_id, *stop.value)
+        except ToolError as error:
+            return failure(request_id, error)
+        except Exception:
+            # Crashing would be no cure: the successor would get the same request, until the session's budget was spent.
+            traceback.print_exc()
+            return failure(request_id, ToolError("internal_error", "a fault in Keepline; the server's log has it"))
+        return None
+
+
+def _watch(line: Line, request: Watch) -> Task:
+    deadline = line.now + request.wait_s
+    while line.end <= request.position and not line.close_reason and line.now < deadline:
+        yield deadline
+    return line.end, None
