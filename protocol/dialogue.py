@@ -1,0 +1,138 @@
+"""Talking to a command line: `telnet_run`, logging in, and what a session remembers of both."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from keepline.protocol.fields import Arguments, MaxBytes, Result
+from keepline.protocol.keys import KEYS_IN_WORDS, key_name
+
+# Both bound the record of a run in progress, which must fit in the session's shared memory.
+MAX_COMMAND_LINES = 2000
+MAX_ANSWERS = 64
+
+Status = Literal["done", "error", "question", "running", "closed"]
+
+_LINE_END = re.compile(r"\r\n|[\r\n]")
+
+
+def command_lines(command: str) -> list[str]:
+    """The lines that are typed, each with one Enter. A final line end adds none, and `""` types nothing."""
+    lines = _LINE_END.split(command)
+    return lines if lines[-1] else lines[:-1]
+
+
+class Answer(Arguments):
+    expect: Annotated[str, Meta(description="A regular expression, sought in the output.")]
+    send: Annotated[str | None, Meta(description="Text to type, followed by Enter.")] = None
+    key: Annotated[str | None, Meta(description="One key to press, in place of send.")] = None
+    repeat_s: Annotated[
+        Annotated[float, Meta(ge=0.01, le=3600)] | None,
+        Meta(description="Give it again at this interval until the prompt comes."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if (self.send is None) == (self.key is None):
+            raise ValueError('each of answers needs either send or key; for a bare Enter give key "enter"')
+        if self.key is not None:
+            self.key = key_name(self.key)
+
+
+class Run(Arguments):
+    """Type a command and return its clean output the moment the prompt is back. The prompt is learned, and pages
+    are turned. `status` is done; error (the device complained: see device_error); question (it is in `prompt`:
+    answer it with the next run); running (timeout_s passed: run again with no command to keep waiting, or with key
+    ctrl-c to stop it); or closed. A command of several lines stops at the first that is not done. `unread` is text
+    from outside the command, such as log lines. Output past max_bytes is cut: telnet_history can page or grep it
+    between `start` and `end`."""
+
+    session_id: Annotated[str, Meta(description="The session, from telnet_connect.")]
+    command: Annotated[str | None, Meta(description="One or more lines. Leave it out to keep waiting.")] = None
+    key: Annotated[str | None, Meta(description=f"One key, in place of command: {KEYS_IN_WORDS}.")] = None
+    timeout_s: Annotated[float, Meta(ge=0, description="Longest wait, for all lines together.")] = 30
+    until: Annotated[str | None, Meta(description="A regular expression to wait for, in place of the prompt.")] = None
+    answers: Annotated[
+        list[Answer] | None, Meta(description="Replies, each given once, the instant that its expect matches.")
+    ] = None
+    login: Annotated[bool, Meta(description="Wait for the login question and give the session's credentials.")] = False
+    platform: Annotated[str | None, Meta(description="The kind of device from now on, such as linux.")] = None
+    prompt: Annotated[
+        str | None, Meta(description="A regular expression for the prompt from now on. Rarely needed.")
+    ] = None
+    parse: Annotated[bool, Meta(description="Also return the output as objects, where a template exists.")] = False
+    max_bytes: MaxBytes = 50_000
+
+    def __post_init__(self) -> None:
+        if self.key is not None:
+            if self.command:
+                raise ValueError("give command or key, not both")
+            self.key = key_name(self.key)
+        if self.login and self.until:
+            raise ValueError("give login or until, not both: a login ends at the prompt")
+        if self.answers and len(self.answers) > MAX_ANSWERS:
+            raise ValueError(f"answers has {len(self.answers)} entries, and the most is {MAX_ANSWERS}")
+
+
+class RunResult(Result):
+    status: Status
+    output: str
+    prompt: str  # or the question; empty when the device shows neither
+    start: int
+    end: int
+    unread: str | None = None
+    device_error: str | None = None
+    failed_line: int | None = None
+    answered: list[int] | None = None  # indexes into `answers`, in the order given
+    parsed: list[dict[str, Any]] | None = None
+    parse_error: str | None = None
+    platform: str | None = None  # given with `parse`
+    truncated: bool = False
+    unread_truncated: bool = False
+    dropped_bytes: int | None = None
+    close_reason: str | None = None
+    gap_s: float | None = None
+
+
+class Login(Struct):
+    """Logs in with the session's credentials, if it has any, and turns paging off."""
+
+
+class LoginResult(Struct):
+    output: str
+    prompt: str
+    platform: str
+
+
+class Habits(Struct, frozen=True, omit_defaults=True):
+    """What has been learned of a device."""
+
+    prompt: str | None = None  # other prompts are recognised as modes of this one
+    counts: bool = False  # the numbers in its prompt change
+    echoes: bool | None = None
+
+
+class Journal(Struct, omit_defaults=True):
+    """The latest run or login, in enough detail for another worker to retrace it from the ring."""
+
+    request_id: int
+    cursor: int
+    deadline: float
+    habits: Habits  # as they were at its start
+    origin: int = 0  # the stream's length at its start
+    entries: list[int] = []  # each decision, and where in the stream each wait ended
+    paged_at: int | None = None  # where the first page was turned
+    answered: list[int] = []
+    answered_at: int = -1
+    repeating: list[int] = []
+
+
+class DialogueState(Struct, omit_defaults=True):
+    platform: str | None = None  # in place of the one in the settings
+    prompt_pattern: str | None = None  # likewise; empty for none
+    prompt: str | None = None  # the last prompt or question seen
+    habits: Habits = Habits()
+    settled_at: int = -1  # the stream's length when that was seen
+    typed_at: int = -1  # the stream's length when the last command was typed
+    turned_line: int = -1  # where the line starts whose page was last turned
+    journal: Journal | None = None

@@ -1,0 +1,124 @@
+"""A device's text as a person would have seen it, line by line. Whole screens are another matter."""
+
+import re
+
+_REACH = 4096  # how far back a cursor can go in one line, which keeps the work linear
+_MARGIN = 256  # how far right it can jump into empty space, which keeps the result small
+_LONGEST_ESCAPE = 2100
+
+_CONTROLS = [chr(code) for code in (*range(32), 127) if chr(code) not in "\t\n"]
+# ECMA-48 section 5.4 gives the shape of a control sequence. These neither move the cursor along a line nor erase.
+_INERT = re.compile(
+    r"\x1b(?:\[(?![0-9;]{0,32}[CDGHJKPX@`fsu])[0-?]{0,64}[ -/]{0,4}[@-~]"
+    r"|[\]PX^_][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)"
+    r"|[ -/]{1,4}[0-~]|[0-69-DF-Z\\-~])"
+)
+_UNSEEN = re.compile(r"[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]")
+_UNFINISHED = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|[\]PX^_][^\x07\x1b\n]{0,2048}\x1b?|[ -/]{0,4})\Z")
+_TOKEN = re.compile(r"([^\r\x08\x1b]{1,4096})|(\x08+)|\x1b\[([0-9;]{0,32})([@-~])|\x1b?([\r78])|\x1b")
+
+
+def render(text: str) -> str:
+    """Applies escape codes, backspaces and carriage returns. No line affects another, so text may be cut at `\\n`."""
+    if text.isprintable():
+        return text
+    text = text.replace("\r\n", "\n")
+    if not any(map(text.__contains__, _CONTROLS)):
+        return text
+    lines = without_styles(text).replace("\x1bE", "\n").split("\n")
+    return "\n".join([_edited(line) if "\r" in line or "\b" in line or "\x1b" in line else line for line in lines])
+
+
+def without_styles(text: str) -> str:
+    """Removes colours, titles, queries and the like, and leaves what moves the cursor or erases."""
+    if "\x1b" in text:
+        text = _INERT.sub("", text[: len(text) - unfinished_escape(text)])
+    return _UNSEEN.sub("", text)
+
+
+def unfinished_escape(text: str) -> int:
+    """The length of the incomplete escape sequence at the end, or 0."""
+    match = _UNFINISHED.search(text, max(0, len(text) - _LONGEST_ESCAPE))
+    return len(match[0]) if match else 0
+
+
+def _edited(line: str) -> str:
+    line = line.strip("\r")
+    if "\r" not in line and "\b" not in line and "\x1b" not in line:
+        return line
+    row = _Row()
+    for text, backspaces, arguments, final, single in _TOKEN.findall(line):
+        if text:
+            row.write(text)
+        elif backspaces:
+            row.move(row.column - len(backspaces))
+        elif final:
+            row.control(final, arguments.split(";"))
+        elif single == "\r":
+            row.column = 0
+        elif single:
+            row.control("s" if single == "7" else "u", [""])
+    return "".join(row.passed) + row.text()
+
+
+class _Row:
+    """One row of a terminal."""
+
+    def __init__(self) -> None:
+        self.passed: list[str] = []  # out of the cursor's reach
+        self.cells = ""
+        self.column = 0
+        self.saved = 0
+        self.number: int | None = None
+
+    def text(self) -> str:
+        """Blanks past the cursor are what is left of something erased."""
+        return self.cells[: self.column] + self.cells[self.column :].rstrip(" ")
+
+    def write(self, text: str) -> None:
+        end = self.column + len(text)
+        self.cells = self.cells[: self.column].ljust(self.column) + text + self.cells[end:]
+        self.column = end
+        if end > 2 * _REACH:
+            self.passed.append(self.cells[: end - _REACH])
+            self.cells, self.column = self.cells[end - _REACH :], _REACH
+
+    def move(self, column: int) -> None:
+        self.column = max(0, min(column, max(len(self.cells), _MARGIN)))
+
+    def control(self, final: str, arguments: list[str]) -> None:
+        given = int(arguments[0] or 0)
+        count = given or 1
+        before, after = self.cells[: self.column], self.cells[self.column :]
+        match final:
+            case "C":
+                self.move(self.column + count)
+            case "D":
+                self.move(self.column - count)
+            case "G" | "`":
+                self.move(count - 1)
+            case "H" | "f":
+                self._jump(count, int(arguments[1] or 1) - 1 if len(arguments) > 1 else 0)
+            case "K" | "J" if given == 0:
+                self.cells = before
+            case "K":
+                self.cells = " " * len(before) + after[1:].rjust(len(after)) if given == 1 else ""
+            case "P":
+                self.cells = before + after[count:]
+            case "X":
+                self.cells = before + after[count:].rjust(len(after))
+            case "@" if after:
+                self.cells = (before + " " * min(count, _MARGIN) + after)[: 3 * _REACH]
+            case "s":
+                self.saved = self.column
+            case "u":
+                self.move(self.saved)
+
+    def _jump(self, number: int, column: int) -> None:
+        """Another row of the screen becomes another line of the text."""
+        stays = number == self.number or (self.number is None and column == self.column)
+        if not stays and self.cells.strip():
+            self.passed.append(self.text() + "\n")
+            self.cells = ""
+        self.number = number
+        self.move(column)
