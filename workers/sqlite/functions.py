@@ -1,0 +1,81 @@
+"""The SQL functions that Keepline adds."""
+
+import functools
+import re
+
+import apsw
+
+from keepline.protocol.errors import ToolError
+from keepline.workers.patterns import bounded, compile_pattern
+
+_DIFF_LIMIT_S = 10
+
+
+def add_functions(connection: apsw.Connection) -> None:
+    connection.create_scalar_function("regexp", _regexp, 2, deterministic=True)
+    for count in (2, 3):
+        connection.create_scalar_function("text_diff", _text_diff, count, deterministic=True)
+    for count in (1, 2):  # it hands out, and calls, addresses in this process
+        connection.create_scalar_function("fts3_tokenizer", _refuse_native_code, count)
+        connection.create_scalar_function("load_extension", _refuse_native_code, count)
+
+
+def _refuse_native_code(*_: object) -> None:
+    raise ToolError("denied", "extensions and native tokenizers cannot be loaded; use SQLite's built-in functions")
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled(pattern: str, argument: str) -> re.Pattern[str]:
+    compile_pattern(pattern, argument)
+    return re.compile(pattern)  # in SQL, ^ and $ mean the ends of the value, not of each line
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)
+
+
+def _regexp(pattern: object, value: object) -> bool | None:
+    if pattern is None or value is None:
+        return None
+    search = _compiled(_as_text(pattern), "REGEXP").search
+    with bounded("REGEXP"):
+        return search(_as_text(value)) is not None
+
+
+def _text_diff(old: object, new: object, ignore_pattern: object = None) -> str:
+    """The lines that went, each after `-`, and that came, each after `+`. Empty where nothing changed."""
+    before, after = _lines(old, ignore_pattern), _lines(new, ignore_pattern)
+    if before == after:
+        return ""
+    try:
+        with bounded("text_diff", _DIFF_LIMIT_S):
+            return "\n".join(_changed_lines(before, after)).encode(errors="replace").decode()
+    except ToolError:
+        raise ToolError("timeout", f"text_diff took over {_DIFF_LIMIT_S} s on one pair; compare less text") from None
+
+
+def _lines(value: object, ignore_pattern: object) -> list[str]:
+    lines = _as_text(value).splitlines()
+    if not ignore_pattern:
+        return lines
+    search = _compiled(_as_text(ignore_pattern), "ignore_pattern").search
+    with bounded("ignore_pattern"):
+        return [line for line in lines if not search(line)]
+
+
+def _changed_lines(before: list[str], after: list[str]) -> list[str]:
+    import difflib
+
+    # Skipping the lines that are everywhere, such as "!", keeps long texts fast; the stretches that this leaves
+    # unmatched are short, and are then compared exactly.
+    changed = []
+    for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        if kind == "equal":
+            continue
+        went, came = before[start:end], after[new_start:new_end]
+        for exact_kind, a, b, c, d in difflib.SequenceMatcher(None, went, came, autojunk=False).get_opcodes():
+            if exact_kind != "equal":
+                changed += [f"-{line}" for line in went[a:b]] + [f"+{line}" for line in came[c:d]]
+    return changed
