@@ -51,12 +51,19 @@ class History(Arguments):
             raise ValueError(f"end ({self.end}) lies before start ({self.start})")
 
 
+class Mark(Struct):
+    position: int
+    time: str
+    label: str
+
+
 class HistoryResult(Result):
     text: str
     start: Annotated[int, Meta(description="The position at which the stretch that was read begins.")]
     end: Annotated[int, Meta(description="The position at which it ends.")]
     next_start: Annotated[int | None, Meta(description="There is more: pass this as start.")] = None
     dropped_bytes: Annotated[int | None, Meta(description="Bytes of the stretch that are no longer held.")] = None
+    marks: Annotated[list[Mark] | None, Meta(description="With times: drops and reconnections.")] = None
     answer: Annotated[str | None, Meta(description="The model's answer to ask.")] = None
 
 

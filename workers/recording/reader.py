@@ -2,7 +2,7 @@
 
 import binascii
 import codecs
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
@@ -81,7 +81,8 @@ class Transcript:
 
     def chunks(self, start: int, end: int, timed: bool = False) -> Iterator[Chunk]:
         """What is kept of a stretch, in order. Segments that are gone or damaged leave gaps."""
-        first = max(0, bisect_right(self.segments, start, key=lambda segment: segment.position) - 1)
+        # A marker at `start` may be the last event of the segment before.
+        first = max(0, bisect_left(self.segments, start, key=lambda segment: segment.position) - 1)
         for segment in self.segments[first:]:
             for chunk in self._read(segment, timed):
                 if chunk.position > end:

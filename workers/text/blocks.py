@@ -1,0 +1,93 @@
+"""Cuts a stream into blocks of whole lines, and never within a character or an escape code."""
+
+import codecs
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate
+
+from keepline.workers.recording.reader import Chunk
+from keepline.workers.rendering import render, unfinished_escape
+
+# A line longer than this counts as several, which keeps memory bounded.
+BLOCK_BYTES = 128 << 10
+LONGEST_ESCAPE = 2100
+
+
+def whole_length(data: bytes, encoding: str) -> int:
+    """How much of `data` is left without a last character or escape code that is unfinished."""
+    line_start = data.rfind(b"\n") + 1
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    try:
+        text = decoder.decode(data[line_start:])[-LONGEST_ESCAPE:]
+    except UnicodeError:
+        return len(data)
+    length = len(data) - len(decoder.getstate()[0])
+    for _ in range(text[len(text) - unfinished_escape(text) :].count("\x1b")):
+        length = max(line_start, data.rfind(b"\x1b", line_start, length))
+    return length
+
+
+def clean(data: bytes, encoding: str) -> str:
+    return render(data.decode(encoding, "replace"))
+
+
+class Block:
+    """Lines, rendered. Whatever is worked out line by line waits until it is needed, since a search skips most."""
+
+    def __init__(self, chunk: Chunk, encoding: str) -> None:
+        self.position, self.end = chunk.position, chunk.end
+        self.data = chunk.data
+        self.encoding = encoding
+        self._arrivals = chunk.arrivals
+        self.newlines = self.data.count(b"\n")
+        self.line_count = self.newlines + (not self.data.endswith(b"\n"))
+        self.text = clean(self.data, encoding)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """One for each line that was sent. Where the cursor jumped between rows, that one holds several."""
+        lines = self.text.split("\n")
+        if len(lines) != self.newlines + 1:
+            lines = [clean(line + b"\n", self.encoding)[:-1] for line in self.data.split(b"\n")]
+        return lines[: self.line_count]
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return list(accumulate(map(len, self.data.split(b"\n")), initial=0))
+
+    def position_of(self, line: int) -> int:
+        return min(self.position + self._offsets[line] + line, self.end)
+
+    def arrival_of(self, line: int) -> float | None:
+        index = bisect_right(self._arrivals, self.position_of(line), key=lambda arrival: arrival[0])
+        return self._arrivals[index - 1][1] or None if index else None
+
+
+def blocks(chunks: Iterable[Chunk], encoding: str) -> Iterator[Block]:
+    """What is unfinished at the very end is left out, for a later call to find whole."""
+    held = Chunk(0, b"")
+    for chunk in chunks:
+        if not chunk.data:
+            continue
+        if chunk.position != held.end:
+            if held.data:
+                yield Block(held, encoding)
+            held = chunk
+        else:
+            # Output that reached only the ring, after the recording had stopped, has no time.
+            untimed = [(chunk.position, 0.0)] if held.arrivals else []
+            held = Chunk(held.position, held.data + chunk.data, held.arrivals + (chunk.arrivals or untimed))
+        while len(held.data) >= BLOCK_BYTES:
+            head = held.data[:BLOCK_BYTES]
+            length = head.rfind(b"\n") + 1 or whole_length(head, encoding) or len(head)
+            yield Block(Chunk(held.position, head[:length], held.arrivals), encoding)
+            held = _after(held, length)
+    if length := whole_length(held.data, encoding):
+        yield Block(Chunk(held.position, held.data[:length], held.arrivals), encoding)
+
+
+def _after(chunk: Chunk, length: int) -> Chunk:
+    position = chunk.position + length
+    first = max(0, bisect_right(chunk.arrivals, position, key=lambda arrival: arrival[0]) - 1)
+    return Chunk(position, chunk.data[length:], chunk.arrivals[first:])

@@ -1,0 +1,60 @@
+"""All that is kept of a session's output: its ring, its recording, or both."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.ring import Ring
+from keepline.protocol.text import ReadHistory
+from keepline.workers.jobs import Job
+from keepline.workers.recording.format import recording_name
+from keepline.workers.recording.reader import Chunk, Transcript
+
+_SNAPSHOT_BYTES = 256 << 10
+
+
+class Stream:
+    def __init__(self, ring: Ring | None, transcript: Transcript | None, encoding: str) -> None:
+        self._ring = ring
+        self.transcript = transcript
+        self.encoding = encoding
+
+    def end(self) -> int:
+        if self._ring:
+            return self._ring.end
+        assert self.transcript
+        return self.transcript.end()
+
+    def chunks(self, start: int, end: int, timed: bool = False) -> Iterator[Chunk]:
+        """In order, with gaps where nothing is kept. The ring is the faster, but it knows no times."""
+        while start < end:
+            if self.transcript and (timed or not self._ring or start < self._ring.start):
+                for chunk in self.transcript.chunks(start, end, timed):
+                    start = chunk.end
+                    yield chunk
+            if not self._ring:
+                return
+            start = max(start, self._ring.start)
+            position, data = self._ring.snapshot(start, min(end, start + _SNAPSHOT_BYTES))
+            start = position + len(data)
+            yield Chunk(position, data)
+
+
+@contextmanager
+def open_stream(request: ReadHistory, job: Job) -> Iterator[Stream]:
+    folder = request.recording_folder
+    if job.descriptors:
+        with closing(Ring(job.descriptors[0])) as ring:
+            settings = ring.settings()
+            transcript = None
+            if settings.recording:
+                transcript = Transcript(folder or settings.recording.folder, recording_name(settings.opened_at))
+            yield Stream(ring, transcript, settings.encoding)
+    elif folder and (transcript := Transcript(folder)).segments:
+        yield Stream(None, transcript, transcript.encoding())
+    else:
+        message = (
+            f'there is no session "{request.request.session_id}", and no recording of one; telnet_list shows the open '
+            "sessions, and only one opened with record=true keeps its history after it closes"
+        )
+        raise ToolError("session_not_found", message)

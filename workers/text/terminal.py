@@ -1,0 +1,164 @@
+"""pyte's terminal, made fit for a window of a million cells and for whatever a device may send."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+import pyte
+from pyte import charsets, modes
+from pyte.screens import Char, Margins
+
+from keepline.protocol.text import Span
+from keepline.workers.window import UNBOUNDED
+
+# pyte would print the tails of these: control strings, and sequences with private, colon or intermediate bytes.
+_UNKNOWN_TO_PYTE = re.compile(
+    r"\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b\[(?!\??[0-9;]{0,200}[@-~])[0-?]*[ -/]*[@-~]?"
+    r"|[\x00-\x07\x10-\x1a\x1c-\x1f\x7f-\x9f]"
+)
+_CONTROL_SEQUENCE = re.compile(r"(\x1b\[[0-?]*[@-~])")
+_COLOUR_NAMES = {"default": None, "brown": "yellow", "brightbrown": "brightyellow", "bfightmagenta": "brightmagenta"}
+_RGB = re.compile(r"[0-9a-f]{6}")
+
+
+class _Stream(pyte.Stream):
+    csi = pyte.Stream.csi | {"S": "scroll_up", "T": "scroll_down", "b": "repeat"}
+
+
+@lru_cache(maxsize=4096)
+def _cell(look: Char, character: str) -> Char:
+    return look._replace(data=character)
+
+
+class Terminal(pyte.Screen):
+    """Its work grows with the cells in use, where pyte's grows with the window."""
+
+    def __init__(self, columns: int, lines: int) -> None:
+        super().__init__(columns, lines)
+        self._last_drawn = ""
+        self._stream = _Stream(self)
+        self._stream.use_utf8 = False  # or it ignores the line-drawing set, which menus use
+
+    def feed(self, text: str) -> None:
+        for piece in _CONTROL_SEQUENCE.split(_UNKNOWN_TO_PYTE.sub("", text)):
+            # pyte's answers to parameters that it did not expect. A real terminal skips such a sequence.
+            with suppress(TypeError, ValueError, UnboundLocalError, AssertionError):
+                self._stream.feed(piece)
+
+    def rows(self) -> list[list[Char]]:
+        """Without the blank cells at the end of each row, nor the blank rows at the end."""
+        rows: list[list[Char]] = []
+        for y, line in sorted(self.buffer.items()):
+            if width := 1 + max((x for x, cell in line.items() if x < self.columns and _shows(cell)), default=-1):
+                rows += [[] for _ in range(y - len(rows))]
+                rows.append([line[x] for x in range(width)])
+        return rows
+
+    def reset(self) -> None:
+        super().reset()
+        self.g1_charset = charsets.LAT1_MAP  # so that line noise with a shift-out in it garbles nothing
+
+    def draw(self, data: str) -> None:
+        self._last_drawn = data[-1:]
+        x, shifted = self.cursor.x, (self.g1_charset if self.charset else self.g0_charset) is not charsets.LAT1_MAP
+        if data.isascii() and not shifted and x + len(data) <= self.columns and modes.IRM not in self.mode:
+            look = self.cursor.attrs
+            self.buffer[self.cursor.y].update(enumerate([_cell(look, character) for character in data], x))
+            self.cursor.x += len(data)
+        else:
+            for character in data:  # pyte drops whatever follows one that it cannot draw
+                super().draw(character)
+
+    def repeat(self, count: int = 1) -> None:
+        self.draw(self._last_drawn * min(count or 1, self.columns))
+
+    def erase_in_line(self, how: int = 0, private: bool = False) -> None:
+        x = self.cursor.x
+        self._erase(self.cursor.y, range(x if how == 0 else 0, x + 1 if how == 1 else self.columns))
+
+    def erase_in_display(self, how: int = 0, *args: Any, **kwargs: Any) -> None:
+        y = self.cursor.y
+        rows = {0: range(y + 1, self.lines), 1: range(y), 2: range(self.lines)}.get(how, range(0))
+        for row in rows if self._erases_in_colour() else [row for row in self.buffer if row in rows]:
+            self._erase(row, range(self.columns))
+        if how in (0, 1):
+            self.erase_in_line(how)
+
+    def alignment_display(self) -> None:
+        """A test pattern, which would fill every cell."""
+
+    def index(self) -> None:
+        if self.cursor.y == self._region().bottom:
+            self.scroll_up()
+        else:
+            self.cursor_down()
+
+    def reverse_index(self) -> None:
+        if self.cursor.y == self._region().top:
+            self.scroll_down()
+        else:
+            self.cursor_up()
+
+    def scroll_up(self, count: int = 1) -> None:
+        self._shift(self._region().top, -(count or 1))
+
+    def scroll_down(self, count: int = 1) -> None:
+        self._shift(self._region().top, count or 1)
+
+    def insert_lines(self, count: int | None = None) -> None:
+        self._shift(self.cursor.y, count or 1)
+        self.carriage_return()
+
+    def delete_lines(self, count: int | None = None) -> None:
+        self.insert_lines(-(count or 1))
+
+    def _region(self) -> Margins:
+        return self.margins or Margins(0, self.lines - 1)
+
+    def _shift(self, top: int, by: int) -> None:
+        """Moves the rows from `top` to the bottom margin. Those pushed out are lost."""
+        if top >= self._region().top:
+            rows = range(top, self._region().bottom + 1)
+            moved = [(y + by, self.buffer.pop(y)) for y in list(self.buffer) if y in rows]
+            self.buffer.update(row for row in moved if row[0] in rows)
+
+    def _erases_in_colour(self) -> bool:
+        return self.cursor.attrs.bg != "default" and max(self.columns, self.lines) < UNBOUNDED
+
+    def _erase(self, y: int, columns: range) -> None:
+        line = self.buffer[y]
+        if self._erases_in_colour():
+            line.update(dict.fromkeys(columns, Char(" ", bg=self.cursor.attrs.bg)))
+        else:
+            for x in [x for x in line if x in columns]:
+                del line[x]
+
+
+def _shows(cell: Char) -> bool:
+    return cell.data != " " or cell.bg != "default" or cell.reverse or cell.underscore
+
+
+def spans(row: list[Char]) -> Iterator[Span]:
+    for _, group in groupby(row, key=lambda cell: cell[1:]):
+        cells = list(group)
+        look = cells[0]
+        yield Span(
+            "".join([cell.data for cell in cells]),
+            _colour(look.fg),
+            _colour(look.bg),
+            bold=look.bold,
+            italic=look.italics,
+            underline=look.underscore,
+            strike=look.strikethrough,
+            reverse=look.reverse,
+            blink=look.blink,
+        )
+
+
+def _colour(name: str) -> str | None:
+    if _RGB.fullmatch(name):
+        return f"#{name}"
+    return _COLOUR_NAMES.get(name, name if name.isalpha() and name.strip("abcdef") else None)
