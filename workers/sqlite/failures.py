@@ -48,8 +48,8 @@ def explain(error: BaseException, connection: apsw.Connection | None, path: str,
     if isinstance(error, MemoryError | apsw.NoMemError):
         limit = f"{job.terms.memory_bytes} bytes of memory (the config key sqlite.memory_bytes)"
         return ToolError("limit_exceeded", f"the statement needs more than {limit}; work on less at a time")
-    number = getattr(error, "extendedresult", None)
-    name = apsw.mapping_extended_result_codes.get(number or 0) or number and apsw.mapping_result_codes.get(number)
+    number = getattr(error, "extendedresult", -1)
+    name = apsw.mapping_extended_result_codes.get(number) or apsw.mapping_result_codes.get(number)
     details = {"sqlite_code": name} if name else {}
     if isinstance(error, apsw.InterruptError):
         return ToolError("timeout", f"stopped after {job.terms.timeout_s:g} s; ask for less, or raise timeout_s")

@@ -42,6 +42,10 @@ class Pragma(NamedTuple):
         return self.name in _NOT_UNDOABLE and not self.only_reads
 
     @property
+    def turns_off(self) -> bool:
+        return self.value is not None and self.value.lower() not in ("1", "on", "yes", "true")
+
+    @property
     def is_transactional(self) -> bool:
         return self.name in _OF_THE_TRANSACTION
 

@@ -17,6 +17,8 @@ from keepline.workers.sqlite.values import Row, SqlValue, from_json
 Bindings = list[SqlValue] | dict[str, SqlValue]
 
 _BATCH_ROWS = 64
+# The others do part of their work while they are compiled, or cannot be compiled again once they have run.
+_REPEATABLE = {"SELECT", "VALUES", *lexer.ROW_CHANGES}
 _WITHOUT_NAMES = {"PRAGMA", "ATTACH", "VACUUM"}
 
 
@@ -49,7 +51,7 @@ class Running:
         self._database = database
         self._values = values
         self._must_read = must_read and verb not in ("PRAGMA", "EXPLAIN")
-        self._can_cache = verb not in ("PRAGMA", "EXPLAIN")  # these do their work while they are compiled
+        self._can_cache = verb in _REPEATABLE
         self._described: tuple[tuple[str, str], ...] | None = None
         self.only_reads = True
         self.rows = database.cursor()

@@ -1,0 +1,69 @@
+"""ATTACH and VACUUM, the two statements that can name a file.
+
+The name may be any expression. It is worked out first and checked like `db_path`, and SQLite is then given the real
+path. At all other times a connection may attach nothing, which also stops a VACUUM.
+"""
+
+import os
+import re
+
+import apsw
+
+from keepline.protocol.errors import ToolError
+from keepline.workers.sqlite import handles, lexer
+from keepline.workers.sqlite.connections import Database
+from keepline.workers.sqlite.statements import Bindings, Running
+from keepline.workers.sqlite.values import SqlValue
+
+_MOST_ATTACHED = 125
+
+
+def attach(database: Database, sql: str, values: Bindings) -> None:
+    start, keyword = _keyword(sql, "DATABASE"), _keyword(sql, "AS")
+    if not keyword:
+        raise ToolError("sql_error", "syntax error: write ATTACH 'file' AS name", sqlite_code="SQLITE_ERROR")
+    begins = start.end() if start and start.end() <= keyword.start() else len("ATTACH")
+    name = _file_name(database, sql[begins : keyword.start()], values)
+    if name not in ("", ":memory:"):
+        name = database.scope.resolve(name)
+        handles.ensure_file(name, database.scope)
+    _run_attaching(database, "ATTACH", f"ATTACH ? AS {sql[keyword.end() :]}", [name])
+
+
+def vacuum(database: Database, sql: str, values: Bindings) -> None:
+    if into := _keyword(sql, "INTO"):
+        name = _file_name(database, sql[into.end() :], values)
+        path = database.scope.resolve(name)
+        if not database.scope.may_create or not os.path.isdir(os.path.dirname(path)):
+            raise ToolError("bad_path", f"cannot create {path}; name a file in a folder that exists")
+        if os.path.lexists(path) and not (os.path.isfile(path) and os.path.getsize(path) == 0):
+            raise ToolError("bad_path", f"{path} exists, and VACUUM INTO overwrites nothing; name a new file")
+        sql, values = f"{sql[: into.end()]} ?", [path]
+    _run_attaching(database, "VACUUM", sql, values)
+
+
+def _keyword(sql: str, keyword: str) -> re.Match[str] | None:
+    """Its first use outside parentheses."""
+    depth = 0
+    for token in lexer.tokens(sql):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if not depth and token[0].upper() == keyword:
+            return token
+    return None
+
+
+def _file_name(database: Database, expression: str, values: Bindings) -> str:
+    row: tuple[SqlValue, ...] | None
+    row = next(Running(database, "SELECT", f"SELECT {expression}", values, must_read=True).rows, None)
+    database.finish_statement()
+    if not row or not isinstance(row[0], str):
+        raise ToolError("bad_path", f"{expression.strip()[:100]} is not a file name; give a path in 'single quotes'")
+    return row[0]
+
+
+def _run_attaching(database: Database, verb: str, sql: str, values: Bindings) -> None:
+    database.connection.limit(apsw.SQLITE_LIMIT_ATTACHED, _MOST_ATTACHED)
+    try:
+        Running(database, verb, sql, values)
+    finally:
+        database.connection.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)

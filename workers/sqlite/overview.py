@@ -1,0 +1,77 @@
+"""sqlite_list_tables: a map of a database of any size, read from its schema and a few pages of each table."""
+
+import math
+from fnmatch import fnmatchcase
+
+import apsw
+
+from keepline.protocol.sqlite import ListTables, ListTablesResult, TableDetail
+from keepline.workers.jobs import Job
+from keepline.workers.sqlite.connections import Database, reading
+from keepline.workers.sqlite.lexer import quote
+from keepline.workers.sqlite.pages import encode
+from keepline.workers.sqlite.rawtext import RawText, readable
+from keepline.workers.sqlite.schema import ask, columns_of, find_table, foreign_keys_of, rowid_name, table_names
+
+_PAGES_SAMPLED = 32
+_ENVELOPE_BYTES = 100
+
+
+def list_tables(call: ListTables, job: Job) -> ListTablesResult:
+    with reading(call, job) as database:
+        database.connection.execute("BEGIN")
+        found = [entry for entry in table_names(database) if not call.match or _matches(database, entry[0], call.match)]
+        result = ListTablesResult(tables=[], views=[], details=[] if call.detail else None)
+        room = min(call.max_bytes, job.terms.result_bytes) - _ENVELOPE_BYTES
+        for position, (name, kind) in enumerate(found[call.offset :], call.offset):
+            job.check()
+            detail = _detail(database, name) if call.detail else None
+            room -= len(encode(readable(name))) + 1 + (len(encode(detail)) + 1 if detail else 0)
+            if room < 0 and position > call.offset:
+                result.truncated, result.next_offset = True, position
+                break
+            (result.views if kind == "view" else result.tables).append(readable(name))
+            if detail and result.details is not None:
+                result.details.append(detail)
+        return database.stamp(result)
+
+
+def _matches(database: Database, table: str, wanted: str) -> bool:
+    wanted = wanted.casefold()
+
+    def fits(name: str) -> bool:
+        return wanted in name.casefold() or ("*" in wanted and fnmatchcase(name.casefold(), wanted))
+
+    return fits(table) or any(fits(column.name) for column in columns_of(database, table)[0])
+
+
+def _detail(database: Database, name: str) -> TableDetail:
+    columns, error = columns_of(database, name)
+    parents = dict.fromkeys(key.table for key in foreign_keys_of(database, name))
+    try:
+        estimate = _estimate_rows(database, name)
+    except (apsw.SQLError, apsw.CorruptError) as cause:
+        estimate, error = None, error or readable(str(cause))
+    return TableDetail(readable(name), estimate, [column.name for column in columns], list(parents), error)
+
+
+def _estimate_rows(database: Database, name: str) -> int | None:
+    """Exact for a small table. For a large one, the B-tree's fan-out along its left edge times a leaf's rows."""
+    table = find_table(database, name)
+    if table.kind != "table":
+        return None
+    pages = ask(database, f"SELECT pagetype, ncell FROM dbstat WHERE name = ? LIMIT {_PAGES_SAMPLED}", name)
+    leaves = [cells for kind, cells in pages if kind == "leaf"]
+    if len(pages) < _PAGES_SAMPLED:  # without a rowid, the inner pages hold rows too
+        return sum(leaves) if table.has_rowid else sum(cells for _, cells in pages)
+    if not leaves:
+        return None
+    depth = [kind for kind, _ in pages].index("leaf")
+    fan_outs = [cells + 1 for kind, cells in pages[:depth] if kind == "internal"]
+    estimate = round(math.prod(fan_outs) * (sum(leaves) / len(leaves) + (not table.has_rowid)))
+    if rowid := rowid_name(database, table):
+        ends = (f"(SELECT {end}({rowid}) FROM {quote(name)})" for end in ("max", "min"))
+        [(span,)] = ask(database, RawText(f"SELECT {' - '.join(ends)} + 1"))
+        if span <= 2 * estimate:  # the ids are dense, so they tell more than the sample
+            return int(span)
+    return estimate

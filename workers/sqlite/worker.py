@@ -1,0 +1,75 @@
+"""The SQLite worker's entry point, and its table of tools."""
+
+import resource
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from keepline.protocol import sqlite as tools
+from keepline.protocol.errors import ToolError
+from keepline.protocol.messages import Terms
+from keepline.workers.jobs import Handlers, Job, serve_jobs
+from keepline.workers.pipe import Pipe, encoded
+from keepline.workers.sqlite import handles, meta, overview, query, schema, scripts, tables
+from keepline.workers.sqlite.files.handlers import HANDLERS as FILE_HANDLERS
+from keepline.workers.sqlite.rawtext import lenient
+
+_Handler = Callable[[Any, Job], object]
+
+_READS: Handlers = {
+    tools.ListTables: overview.list_tables,
+    tools.DescribeTable: schema.describe_table,
+    tools.MetaCommand: meta.meta_command,
+}
+# These keep their own results within the limit, so that none is refused after its write has been committed.
+_SELF_LIMITING: Handlers = {
+    tools.Query: query.query,
+    tools.Execute: scripts.execute,
+    tools.Transaction: scripts.run_transaction,
+    tools.CreateTable: tables.create_table,
+    tools.Insert: tables.insert,
+    tools.Update: tables.update,
+    tools.Delete: tables.delete,
+}
+_INTERPRETER_BYTES = 256 << 20
+
+
+def _answering(handler: _Handler, checks_size: bool) -> _Handler:
+    def answer(call: object, job: Job) -> msgspec.Raw:
+        with lenient:
+            result = encoded(handler(call, job))
+        if checks_size and len(result) > job.terms.result_bytes:
+            limit = f"{job.terms.result_bytes} bytes (the config key limits.result_bytes)"
+            raise ToolError("limit_exceeded", f"the result is over {limit}; ask about one table at a time")
+        return result
+
+    return answer
+
+
+HANDLERS: Handlers = {
+    **{tool: _answering(handler, checks_size=True) for tool, handler in _READS.items()},
+    **{tool: _answering(handler, checks_size=False) for tool, handler in _SELF_LIMITING.items()},
+    **FILE_HANDLERS,
+}
+
+
+def _cap_memory(terms: Terms) -> None:
+    """SQLite's heap limit does not cover Python's copies of the rows. Past this cap they raise `MemoryError`."""
+    wanted = 2 * terms.memory_bytes + 4 * terms.result_bytes + _INTERPRETER_BYTES
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft != wanted and (hard == resource.RLIM_INFINITY or wanted <= hard):
+        resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
+
+
+def _capped(handler: _Handler) -> _Handler:
+    def answer(call: object, job: Job) -> object:
+        _cap_memory(job.terms)
+        return handler(call, job)
+
+    return answer
+
+
+def main(pipe: Pipe, descriptors: list[int]) -> None:
+    serve_jobs(pipe, {tool: _capped(handler) for tool, handler in HANDLERS.items()}, handles.close_idle)
+    handles.close_idle(idle_s=0)
