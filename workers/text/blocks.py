@@ -33,23 +33,33 @@ def clean(data: bytes, encoding: str) -> str:
 
 
 class Block:
-    """Lines, rendered. Whatever is worked out line by line waits until it is needed, since a search skips most."""
+    """Lines of the stream. Nothing is worked out until it is needed, since a search skips most blocks."""
 
     def __init__(self, chunk: Chunk, encoding: str) -> None:
         self.position, self.end = chunk.position, chunk.end
         self.data = chunk.data
         self.encoding = encoding
         self._arrivals = chunk.arrivals
-        self.newlines = self.data.count(b"\n")
-        self.line_count = self.newlines + (not self.data.endswith(b"\n"))
-        self.text = clean(self.data, encoding)
+
+    @cached_property
+    def text(self) -> str:
+        return clean(self.data, self.encoding)
+
+    @cached_property
+    def newlines(self) -> int:
+        return self.data.count(b"\n")
+
+    @property
+    def line_count(self) -> int:
+        return self.newlines + (not self.data.endswith(b"\n"))
 
     @cached_property
     def lines(self) -> list[str]:
         """One for each line that was sent. Where the cursor jumped between rows, that one holds several."""
         lines = self.text.split("\n")
         if len(lines) != self.newlines + 1:
-            lines = [clean(line + b"\n", self.encoding)[:-1] for line in self.data.split(b"\n")]
+            *ended, last = self.data.split(b"\n")
+            lines = [clean(line + b"\n", self.encoding)[:-1] for line in ended] + [clean(last, self.encoding)]
         return lines[: self.line_count]
 
     @cached_property

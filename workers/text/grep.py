@@ -1,15 +1,13 @@
 """Finds the lines that match a caller's pattern, and their neighbours."""
 
-import re
 from collections import deque
 from collections.abc import Iterator
 from itertools import compress, count
 
 from keepline.workers.patterns import bounded, compile_pattern
 from keepline.workers.text.blocks import Block
+from keepline.workers.text.needles import Sieve
 
-# What could run on through a whole block, or judge a line differently for having neighbours.
-_MINDS_OTHER_LINES = re.compile(r"\[\^|\\[WDAZz]|\(\?(?!:|i\))|[*+?}]\+")
 # The context before a match reaches back through at most so many blocks.
 _BLOCKS_HELD = 8
 
@@ -17,9 +15,10 @@ _BLOCKS_HELD = 8
 class Grep:
     def __init__(self, pattern: str, context: int) -> None:
         self.pattern = compile_pattern(pattern, "grep")
-        self._can_skip_blocks = not _MINDS_OTHER_LINES.search(pattern)
+        with bounded("grep"):
+            self._sieve = Sieve(self.pattern)
         self._context = context
-        self._earlier: deque[Block] = deque(maxlen=_BLOCKS_HELD if context else 0)
+        self._earlier: deque[Block] = deque(maxlen=_BLOCKS_HELD)
         self._unshown = 0  # lines of earlier blocks since the last one shown
         self._owed = 0  # lines of context still to show after the last match
 
@@ -35,6 +34,8 @@ class Grep:
             for line in range(max(first, shown), match + 1):
                 yield block, line, line == match
             shown, self._owed, self._unshown = match + 1, self._context, 0
+        if not self._context:
+            return
         yield from self._after(block, shown, block.line_count)
         left = block.line_count - shown
         self._unshown += max(0, left - self._owed)
@@ -42,10 +43,11 @@ class Grep:
         self._earlier.append(block)
 
     def _matches(self, block: Block) -> list[int]:
+        if self._sieve.rules_out(block):
+            return []
+        lines = block.lines
         with bounded("grep"):
-            if self._can_skip_blocks and not self.pattern.search(block.text):
-                return []
-            return list(compress(count(), map(self.pattern.search, block.lines)))
+            return list(compress(count(), map(self.pattern.search, lines)))
 
     def _after(self, block: Block, start: int, stop: int) -> Iterator[tuple[Block, int, bool]]:
         return ((block, line, False) for line in range(start, min(start + self._owed, stop)))

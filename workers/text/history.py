@@ -64,7 +64,7 @@ def _whole_start(stream: Stream, start: int) -> int:
     if not before or chunks[-1].end != start:
         return start
     # Other multi-byte encodings can only be read from a known boundary.
-    if stream.encoding.lower().replace("-", "") != "utf8" and len(before) < start and b"\n" not in before:
+    if stream.encoding != "utf-8" and len(before) < start and b"\n" not in before:
         return start
     return start - len(before) + whole_length(before, stream.encoding)
 

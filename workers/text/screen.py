@@ -43,7 +43,7 @@ def draw_screen(request: DrawScreen, job: Job) -> Screen:
     rows = terminal.rows()
     # A device that measures the terminal leaves the cursor at the bottom of a window that nobody sees.
     blank = next((y for y, row in enumerate(rows) if row), 0)
-    skipped = blank if blank >= visible_size(settings)[1] else 0
+    skipped = blank if settings.rows >= UNBOUNDED and blank >= visible_size(settings)[1] // 2 else 0
     rows = rows[skipped:]
     return Screen(
         "\n".join(["".join([cell.data for cell in row]).rstrip(" ") for row in rows]).rstrip("\n"),

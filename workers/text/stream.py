@@ -1,5 +1,6 @@
 """All that is kept of a session's output: its ring, its recording, or both."""
 
+import codecs
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -17,7 +18,7 @@ class Stream:
     def __init__(self, ring: Ring | None, transcript: Transcript | None, encoding: str) -> None:
         self._ring = ring
         self.transcript = transcript
-        self.encoding = encoding
+        self.encoding = codecs.lookup(encoding).name
 
     def end(self) -> int:
         if self._ring:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyte
 from pyte import charsets, modes
-from pyte.screens import Char, Margins
+from pyte.screens import Char, Margins, StaticDefaultDict
 
 from keepline.protocol.text import Span
 from keepline.workers.window import UNBOUNDED
@@ -21,16 +21,31 @@ _UNKNOWN_TO_PYTE = re.compile(
 )
 _CONTROL_SEQUENCE = re.compile(r"(\x1b\[[0-?]*[@-~])")
 _COLOUR_NAMES = {"default": None, "brown": "yellow", "brightbrown": "brightyellow", "bfightmagenta": "brightmagenta"}
-_RGB = re.compile(r"[0-9a-f]{6}")
+_HEXADECIMAL = re.compile(r"[0-9a-f]+")
 
 
 class _Stream(pyte.Stream):
     csi = pyte.Stream.csi | {"S": "scroll_up", "T": "scroll_down", "b": "repeat"}
 
 
-@lru_cache(maxsize=4096)
-def _cell(look: Char, character: str) -> Char:
-    return look._replace(data=character)
+class _Cells(dict[str, Char]):
+    """Each character in one look, made once."""
+
+    def __init__(self, look: Char) -> None:
+        self._look = look
+
+    def __missing__(self, character: str) -> Char:
+        return self.setdefault(character, self._look._replace(data=character))
+
+
+_ascii_cells = lru_cache(maxsize=256)(_Cells)
+
+
+class _Rows(list[StaticDefaultDict[int, Char]]):
+    """In place of pyte's dictionary of rows, which it renumbers one by one to scroll."""
+
+    def values(self) -> "_Rows":
+        return self
 
 
 class Terminal(pyte.Screen):
@@ -51,7 +66,7 @@ class Terminal(pyte.Screen):
     def rows(self) -> list[list[Char]]:
         """Without the blank cells at the end of each row, nor the blank rows at the end."""
         rows: list[list[Char]] = []
-        for y, line in sorted(self.buffer.items()):
+        for y, line in enumerate(self._rows):
             if width := 1 + max((x for x, cell in line.items() if x < self.columns and _shows(cell)), default=-1):
                 rows += [[] for _ in range(y - len(rows))]
                 rows.append([line[x] for x in range(width)])
@@ -59,30 +74,36 @@ class Terminal(pyte.Screen):
 
     def reset(self) -> None:
         super().reset()
+        self._rows = _Rows(self._blank_rows(self.lines))
+        self.buffer = self._rows  # type: ignore[assignment]
         self.g1_charset = charsets.LAT1_MAP  # so that line noise with a shift-out in it garbles nothing
 
     def draw(self, data: str) -> None:
         self._last_drawn = data[-1:]
-        x, shifted = self.cursor.x, (self.g1_charset if self.charset else self.g0_charset) is not charsets.LAT1_MAP
-        if data.isascii() and not shifted and x + len(data) <= self.columns and modes.IRM not in self.mode:
-            look = self.cursor.attrs
-            self.buffer[self.cursor.y].update(enumerate([_cell(look, character) for character in data], x))
-            self.cursor.x += len(data)
-        else:
-            for character in data:  # pyte drops whatever follows one that it cannot draw
-                super().draw(character)
+        shifted = (self.g1_charset if self.charset else self.g0_charset) is not charsets.LAT1_MAP
+        plain = data.isascii() and not shifted and modes.IRM not in self.mode
+        cursor, drawn = self.cursor, 0
+        while drawn < len(data):
+            if plain and cursor.x < self.columns:
+                run = data[drawn : drawn + self.columns - cursor.x]
+                self._rows[cursor.y].update(enumerate(map(_ascii_cells(cursor.attrs).__getitem__, run), cursor.x))
+                cursor.x += len(run)
+                drawn += len(run)
+            else:
+                super().draw(data[drawn])  # one at a time, since pyte drops whatever follows one that it cannot draw
+                drawn += 1
 
     def repeat(self, count: int = 1) -> None:
         self.draw(self._last_drawn * min(count or 1, self.columns))
 
     def erase_in_line(self, how: int = 0, private: bool = False) -> None:
-        x = self.cursor.x
-        self._erase(self.cursor.y, range(x if how == 0 else 0, x + 1 if how == 1 else self.columns))
+        x, width = self.cursor.x, self.columns
+        self._erase(self.cursor.y, {0: range(x, width), 1: range(x + 1), 2: range(width)}.get(how, range(0)))
 
     def erase_in_display(self, how: int = 0, *args: Any, **kwargs: Any) -> None:
         y = self.cursor.y
         rows = {0: range(y + 1, self.lines), 1: range(y), 2: range(self.lines)}.get(how, range(0))
-        for row in rows if self._erases_in_colour() else [row for row in self.buffer if row in rows]:
+        for row in rows if self._erases_in_colour() else [row for row in rows if self._rows[row]]:
             self._erase(row, range(self.columns))
         if how in (0, 1):
             self.erase_in_line(how)
@@ -120,10 +141,17 @@ class Terminal(pyte.Screen):
 
     def _shift(self, top: int, by: int) -> None:
         """Moves the rows from `top` to the bottom margin. Those pushed out are lost."""
-        if top >= self._region().top:
-            rows = range(top, self._region().bottom + 1)
-            moved = [(y + by, self.buffer.pop(y)) for y in list(self.buffer) if y in rows]
-            self.buffer.update(row for row in moved if row[0] in rows)
+        region = self._region()
+        if region.top <= top <= region.bottom:
+            count = min(abs(by), region.bottom + 1 - top)
+            last = region.bottom + 1 - count
+            lost, opened = (last, top) if by > 0 else (top, last)
+            del self._rows[lost : lost + count]
+            self._rows[opened:opened] = self._blank_rows(count)
+
+    def _blank_rows(self, count: int) -> list[StaticDefaultDict[int, Char]]:
+        blank = self.default_char
+        return [StaticDefaultDict(blank) for _ in range(count)]
 
     def _erases_in_colour(self) -> bool:
         return self.cursor.attrs.bg != "default" and max(self.columns, self.lines) < UNBOUNDED
@@ -159,6 +187,6 @@ def spans(row: list[Char]) -> Iterator[Span]:
 
 
 def _colour(name: str) -> str | None:
-    if _RGB.fullmatch(name):
-        return f"#{name}"
-    return _COLOUR_NAMES.get(name, name if name.isalpha() and name.strip("abcdef") else None)
+    if _HEXADECIMAL.fullmatch(name):
+        return f"#{name}" if len(name) == len("rrggbb") else None
+    return _COLOUR_NAMES.get(name, name)
