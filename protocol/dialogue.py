@@ -120,6 +120,7 @@ class Journal(Struct, omit_defaults=True):
     deadline: float
     habits: Habits  # as they were at its start
     origin: int = 0  # the stream's length at its start
+    latest: str | None = None  # the last prompt seen before it
     entries: list[int] = []  # each decision, and where in the stream each wait ended
     paged_at: int | None = None  # where the first page was turned
     answered: list[int] = []
@@ -133,6 +134,8 @@ class DialogueState(Struct, omit_defaults=True):
     prompt: str | None = None  # the last prompt or question seen
     habits: Habits = Habits()
     settled_at: int = -1  # the stream's length when that was seen
+    logs_follow: bool = False  # log lines have come since that prompt
     typed_at: int = -1  # the stream's length when the last command was typed
-    turned_line: int = -1  # where the line starts whose page was last turned
+    typed_length: int = 0  # of that command, which is not kept since it may be a password
+    turned_at: int = -1  # the stream's length when a page was last turned
     journal: Journal | None = None
