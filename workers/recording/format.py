@@ -5,16 +5,22 @@ from there on. Where they would not be, as with bytes that are no text, an event
 bytes; players skip codes that they do not know.
 """
 
+import codecs
 import os
 import re
 import time
+from typing import BinaryIO
 
+import msgspec
 from msgspec import Struct
+
+from keepline.protocol.errors import ToolError
 
 FORMAT_VERSION = 1
 OUTPUT = "o"
 MARKER = "m"
 EXACT_BYTES = "b"  # base64 of the bytes behind the output event on the next line
+LONGEST_LINE = 4 << 20
 
 _SEGMENT_NAME = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-(\d+)-(\d+)\.cast")
 
@@ -22,6 +28,10 @@ _SEGMENT_NAME = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-(\d+)-(\d+)\.cast")
 class Extension(Struct):
     format: int
     encoding: str = "utf-8"
+
+
+class _Versioned(Struct):
+    keepline: Extension
 
 
 class Header(Struct):
@@ -64,3 +74,18 @@ def list_segments(folder: str) -> list[Segment]:
         return []
     matches = filter(None, map(_SEGMENT_NAME.fullmatch, names))
     return sorted(Segment(match[1], int(match[2]), int(match[3])) for match in matches)
+
+
+def read_header(file: BinaryIO) -> Header | None:
+    """None where it is torn or damaged."""
+    line = file.readline(LONGEST_LINE)
+    try:
+        version = msgspec.json.decode(line, type=_Versioned).keepline.format
+        if version != FORMAT_VERSION:
+            message = f"{file.name} has format {version}, and this release reads {FORMAT_VERSION}; upgrade Keepline"
+            raise ToolError("bad_file", message)
+        header = msgspec.json.decode(line, type=Header)
+        codecs.lookup(header.keepline.encoding)
+    except (msgspec.DecodeError, UnicodeDecodeError, LookupError):
+        return None
+    return header

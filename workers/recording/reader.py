@@ -1,7 +1,6 @@
 """Reads a recording back as the bytes that the device sent, a block at a time, even while it is being written."""
 
 import binascii
-import codecs
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,21 +10,19 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Struct
 
-from keepline.protocol.errors import ToolError
 from keepline.workers.recording.format import (
     EXACT_BYTES,
-    FORMAT_VERSION,
+    LONGEST_LINE,
     MARKER,
     OUTPUT,
     Event,
-    Extension,
     Header,
     Segment,
     list_segments,
+    read_header,
 )
 
 _READ_BYTES = 256 << 10
-_LONGEST_LINE = 4 << 20
 _EXACT_BYTES_CODE = f',"{EXACT_BYTES}","'.encode()  # within a JSON string, the quotes would be escaped
 
 _events = msgspec.json.Decoder(Event)
@@ -42,10 +39,6 @@ class Chunk(Struct):
     @property
     def end(self) -> int:
         return self.position + len(self.data)
-
-
-class _Versioned(Struct):
-    keepline: Extension
 
 
 class Transcript:
@@ -95,12 +88,12 @@ class Transcript:
 
     def _header(self, segment: Segment) -> Header | None:
         with suppress(FileNotFoundError), open(segment.path(self._folder), "rb") as file:
-            return _read_header(file)
+            return read_header(file)
         return None
 
     def _read(self, segment: Segment, timed: bool) -> Iterator[Chunk]:
         with suppress(FileNotFoundError), open(segment.path(self._folder), "rb") as file:
-            if header := _read_header(file):
+            if header := read_header(file):
                 position = segment.position
                 for events, exact in _event_blocks(file):
                     chunk = _chunk(events, header, position, timed, exact)
@@ -108,27 +101,13 @@ class Transcript:
                     yield chunk
 
 
-def _read_header(file: BinaryIO) -> Header | None:
-    line = file.readline(_LONGEST_LINE)
-    try:
-        version = msgspec.json.decode(line, type=_Versioned).keepline.format
-        if version != FORMAT_VERSION:
-            message = f"{file.name} has format {version}, and this release reads {FORMAT_VERSION}; upgrade Keepline"
-            raise ToolError("bad_file", message)
-        header = msgspec.json.decode(line, type=Header)
-        codecs.lookup(header.keepline.encoding)
-    except (msgspec.DecodeError, UnicodeDecodeError, LookupError):
-        return None
-    return header
-
-
 def _event_blocks(file: BinaryIO) -> Iterator[tuple[list[Event], bool]]:
     """Events, and whether any holds exact bytes. It ends at a torn or damaged line: positions past it are unknown."""
     while block := file.read(_READ_BYTES):
         if not block.endswith(b"\n"):
-            block += file.readline(_LONGEST_LINE)
+            block += file.readline(LONGEST_LINE)
         if _EXACT_BYTES_CODE in block[block.rfind(b"\n", 0, -1) + 1 :]:
-            block += file.readline(_LONGEST_LINE)
+            block += file.readline(LONGEST_LINE)
         whole = block.endswith(b"\n")
         try:
             events = _events.decode_lines(block)

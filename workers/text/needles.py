@@ -68,6 +68,6 @@ def _all_that_shows(block: Block) -> bytes:
     # Taking colours out of a broken escape code would change what it means.
     if len(edits) > _MOST_EDITS or (b"\x1b" in controls and len(data) < len(block.data)):
         return block.text.encode()
-    starts = {data.rfind(b"\n", 0, edit) + 1 for edit in edits}
-    edited = b"".join([data[start : data.find(b"\n", start) % (len(data) + 1)] + b"\n" for start in starts])
+    starts = sorted({data.rfind(b"\n", 0, edit) + 1 for edit in edits})
+    edited = b"".join([data[start : data.find(b"\n", start) + 1 or None] for start in starts])
     return data + clean(edited, block.encoding).encode() if edited else data
