@@ -42,6 +42,13 @@ class Grep:
         self._owed = max(0, self._owed - left)
         self._earlier.append(block)
 
+    def matching_rows(self, line: str) -> str:
+        """A full-screen program can paint many rows without sending a line end."""
+        if "\n" not in line:
+            return line
+        with bounded("grep"):
+            return "\n".join(filter(self.pattern.search, line.split("\n"))) or line
+
     def _matches(self, block: Block) -> list[int]:
         if self._sieve.rules_out(block):
             return []

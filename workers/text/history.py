@@ -90,12 +90,14 @@ def _read_page(stream: Stream, asked: History, start: int, end: int, job: Job) -
         if (next_start := page.add_matches(block, grep) if grep else page.add_all(block)) is not None:
             reached = next_start
             break
+    if next_start is None and reached < end and (first is None or asked.end is not None):
+        gaps.append(range(reached, _next_held(stream, reached, end)))
+        reached = gaps[-1].stop
     if first is None:
-        first = reached = _nothing_read(stream, start, end)
-        gaps.append(range(start, first))
+        reached = min(reached, stream.end())
     return HistoryResult(
         page.text.decode(),
-        first,
+        reached if first is None else first,
         reached,
         next_start,
         dropped_bytes=sum(len(gap) for gap in gaps if gap.stop <= reached) or None,
@@ -103,8 +105,8 @@ def _read_page(stream: Stream, asked: History, start: int, end: int, job: Job) -
     )
 
 
-def _nothing_read(stream: Stream, start: int, end: int) -> int:
-    """Where a stretch that gave no text ends: it was empty, or only unfinished, or is no longer held."""
+def _next_held(stream: Stream, start: int, end: int) -> int:
+    """Tells the rest of a stretch that is no longer held from one that is only unfinished."""
     held = (chunk.position for chunk in stream.chunks(start, end) if chunk.data)
     return next(held, min(end, stream.end()))
 

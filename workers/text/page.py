@@ -39,11 +39,12 @@ class Page:
             follows = position == self._last_line_end
             separator = _BETWEEN_GROUPS if self._separated and self.text and not follows else b""
             stamp, length = self._stamp(source, line), len(self.text)
-            if not self._add(separator + stamp + source.lines[line].encode() + b"\n"):
+            text = source.lines[line] if self._separated else grep.matching_rows(source.lines[line])
+            if not self._add(separator + stamp + text.encode() + b"\n"):
                 if self.text:
                     return self._end_at(position) if follows and not matches else position
                 if matches:
-                    self._add_excerpt(source.lines[line], grep, stamp)
+                    self._add_excerpt(text, grep, stamp)
             if matches:
                 self._before_last_match = (length, position) if length else None
             elif not follows:

@@ -152,6 +152,7 @@ def test_a_write_that_fails_stops_the_recording_with_one_warning(tmp_path):
     assert "File too large" in warning and [event[2] for event in events(path)] == ["kept\r\n"]
     history = session.history()
     assert history.text.startswith("kept\n") and history.text.endswith("later\n") and history.dropped_bytes == 2007
+    assert session.history(end=106).dropped_bytes == 100
 
 
 def test_a_folder_that_cannot_be_made_is_a_warning(tmp_path):

@@ -82,6 +82,11 @@ def test_grep_matches_what_a_person_saw():
     assert FilledSession(b"kernel \x1b[1mpan\x1b[0mic\r\nok\r\n").history(grep="kernel panic").text == "kernel panic\n"
 
 
+def test_grep_finds_a_row_of_a_full_screen_menu():
+    session = FilledSession(b"boot\r\n\x1b[1;1HMain menu\x1b[2;1H1. System\x1b[3;1H2. Ports\r\nafter\r\n")
+    assert session.history(grep="^1|after").text == "1. System\nafter\n"
+
+
 def test_a_match_in_a_line_longer_than_a_page_is_shown_with_its_surroundings():
     history = FilledSession(b"x" * 5000 + b"needle" + b"y" * 5000).history(grep="needle", max_bytes=100)
     assert re.fullmatch("…x+needley+…\n", history.text) and len(history.text.encode()) <= 100
