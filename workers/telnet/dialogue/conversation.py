@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable, Generator
 from typing import Literal
 
+from msgspec.structs import replace
+
 from keepline.protocol.dialogue import Answer, Journal
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.platforms import Platform
@@ -70,6 +72,7 @@ class Conversation:
         self.position = journal.origin  # where the last wait ended
         self._latest = journal.latest
         self._recalled = 0
+        self._turned = ""  # the marker of the last page
         self._answers = Answers(line, journal, answers) if answers else None
 
     def decide(self, choice: int) -> int:
@@ -148,7 +151,7 @@ class Conversation:
     def note_echo(self, echoes: bool) -> None:
         habits = self.prompts.habits
         if habits.echoes is not echoes:
-            self.prompts.habits = type(habits)(habits.prompt, habits.counts, echoes)
+            self.prompts.habits = replace(habits, echoes=echoes)
             if not self._retracing:
                 self.state.habits = self.prompts.habits
 
@@ -241,12 +244,13 @@ class Conversation:
             return None
         if state.turned_at == transcript.position or self.journal.answered_at > transcript.line_start:
             return math.inf
-        # More of a marker that has had its key is no new marker, and the lone colon of `less` could be anything.
-        doubtful = state.turned_at > transcript.line_start or (len(marker) == 1 and not transcript.paged)
+        # More of a marker that has had its key is no new marker, and what `less` shows could begin any line.
+        faint = marker != self._turned if len(marker) == 1 else at_end and not transcript.paged
+        doubtful = faint or state.turned_at > transcript.line_start
         if doubtful and self.line.now < heard + QUIET_S:
             return heard + QUIET_S
         self.line.type_text("q" if at_end else " ", enter=False)
-        state.turned_at = transcript.position
+        state.turned_at, self._turned = transcript.position, marker
         if self.journal.paged_at is None:
             self.journal.paged_at = transcript.position
         transcript.note_paging()

@@ -1,7 +1,7 @@
 """What a line of a device's text is: its prompt in some mode, something like a prompt, a question, a log line."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from msgspec.structs import replace
 
@@ -63,11 +63,19 @@ def warm() -> None:
         patterns_of(platform)
 
 
+@lru_cache(maxsize=16)
 def _stem(prompt: str) -> str:
     for family in _STEMS:
         if match := family.fullmatch(prompt):
-            return match[1] or "/"
+            return match[1]
     return prompt
+
+
+@lru_cache(maxsize=4)
+def _line_start(home: str, needle: str) -> re.Pattern[str]:
+    """A line end, and then the way in which every mode of the prompt begins."""
+    lead = re.escape(home.partition(needle)[0]) if needle else ""
+    return re.compile(rf"\n(?:[<\[~*]{{0,2}}|{lead}){re.escape(needle or home[0])}")
 
 
 class Prompts:
@@ -82,8 +90,7 @@ class Prompts:
         self.habits = habits
         self._home = (habits.prompt or "").strip()
         self._stem = _stem(self._home)
-        # Every mode of the prompt contains this, so long output can be searched for it at the speed of C.
-        self.needle = (_NUMBER.split(self._stem)[0] if habits.counts else self._stem) or self._home[-1:]
+        self._needle = _NUMBER.split(self._stem)[0] if habits.counts else self._stem  # every mode contains it
         self.distinctive = _LETTER.search(self._home) is not None
 
     def learn(self, shown: str) -> None:
@@ -96,7 +103,7 @@ class Prompts:
 
     def is_known(self, text: str) -> bool:
         """Whether the stripped line is the learned prompt, or a mode of it."""
-        if not self._home or len(text) > LONGEST_PROMPT or self.needle not in text:
+        if not self._home or len(text) > LONGEST_PROMPT or self._needle not in text:
             return False
         if text != self._home and not self._is_mode(text):
             return False
@@ -104,9 +111,9 @@ class Prompts:
 
     def _is_mode(self, text: str) -> bool:
         stem = _stem(text)
-        if self.habits.counts:
-            return _NUMBER.sub("0", stem) == _NUMBER.sub("0", self._stem)
-        if bool(_BRACKETED.fullmatch(text)) != bool(_BRACKETED.fullmatch(self._home)) or stem == text:
+        if self.habits.counts and _NUMBER.sub("0", text) == _NUMBER.sub("0", self._home):
+            return True
+        if stem == text or bool(_BRACKETED.fullmatch(text)) != bool(_BRACKETED.fullmatch(self._home)):
             return False
         return stem == self._stem or (text.endswith("]") and stem.startswith(self._stem + "-"))
 
@@ -156,6 +163,16 @@ class Prompts:
             if renamed or (not self.distinctive and _SHELL_PLACE.search(text)):
                 return None
         return text[: -len(prompt)]
+
+    def next_candidate(self, lines: str, at: int) -> int | None:
+        """The start of the next line that may begin with the known prompt, found at the speed of C."""
+        if not self._home or lines.find(self._needle, at) < 0:
+            return None
+        pattern = _line_start(self._home, self._needle)
+        if at == 0 and pattern.match("\n" + lines[:LONGEST_PROMPT]):
+            return 0
+        match = pattern.search(lines, max(0, at - 1))
+        return match.start() + 1 if match else None
 
     def with_log(self, line: str) -> tuple[str, str] | None:
         """Splits a line that is the known prompt, alone or followed by a log message."""

@@ -147,9 +147,9 @@ class Transcript:
                     at = added = end + 1
                     continue
                 self._release()
-            if not prompts.needle or (found := text.find(prompts.needle, at)) < 0:
+            if (start := prompts.next_candidate(text, at)) is None:
                 break
-            start, at = text.rfind("\n", 0, found) + 1, text.index("\n", found) + 1
+            at = text.index("\n", start) + 1
             if split := prompts.with_log(line := text[start : at - 1]):
                 self.output.add(text[added:start])
                 self.afterword, added = Afterword(line, *split), at

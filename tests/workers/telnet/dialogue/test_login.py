@@ -1,0 +1,181 @@
+import pytest
+
+from keepline.protocol.errors import ToolError
+from support.simulated_line import HANG_UP, KEY, SimulatedLine, cli, does, guarded, hidden, read_line
+
+OPS = {"username": "ops", "password": "hunter2222"}
+TYPED = "ops\rhunter2222\r"
+
+
+def failure(line):
+    with pytest.raises(ToolError) as caught:
+        line.log_in()
+    return caught.value
+
+
+def after(*steps, then):
+    yield from does(*steps)()
+    yield from then
+
+
+def enable(password="secret", question=b"Password: "):
+    def answer():
+        yield question
+        if (yield from read_line(hidden)) == password:
+            return b"r1#"
+        yield b"% Access denied\r\n"
+        return None
+
+    return answer
+
+
+@pytest.mark.parametrize("cut", [1, 999])
+@pytest.mark.parametrize(
+    "asks",
+    [
+        ("Username: ", "Password: "),
+        ("box login: ", "Password:"),
+        ("User Name:", "password: "),
+        ("Please Enter Login Name: ", "Please Enter Password:"),
+        ("(Switch) \r\nUser:", "Password for ops: "),
+        ("login as: ", "ops's password: "),
+        (">>User name:", ">>User password:"),
+        ("Enter username> ", "Enter password> "),
+        ("By what name do you wish to be known? ", "Passcode: "),
+        ("用户名:", "密码:"),
+    ],
+)
+def test_each_wording_of_the_questions_is_answered(asks, cut):
+    line = SimulatedLine(guarded(cli(banner=b"Hi\r\n"), asks=[each.encode() for each in asks]), cuts=[cut], **OPS)
+    result = line.log_in()
+    assert (result.prompt, result.platform, line.typed) == ("r1#", "generic", TYPED)
+    assert result.output.endswith("Hi")
+
+
+@pytest.mark.parametrize(
+    ("device", "credentials", "typed"),
+    [
+        (lambda: guarded(cli(), username=None), {"password": "hunter2222"}, "hunter2222\r"),
+        (lambda: guarded(cli(), username=None), OPS, "hunter2222\r"),
+        (lambda: guarded(cli(), password=""), {"username": "ops", "password": ""}, "ops\r\r"),
+        (lambda: after(b"login: ", *[KEY] * 5, b"\r\n", then=cli()), {"username": "root"}, "root\r"),
+        (cli, OPS, ""),
+        (cli, {}, ""),
+        (lambda: after(KEY, then=guarded(cli())), OPS, "\r" + TYPED),
+        (lambda: after(3, then=guarded(cli())), OPS, "\r" + TYPED),
+        (lambda: after(b"Press any key to continue", KEY, b"\r\n", then=guarded(cli())), OPS, "\r" + TYPED),
+        (lambda: guarded(after(12, then=cli())), OPS, TYPED),
+        (lambda: guarded(after(b"Terms\r\n--More--", KEY, b"\r\x1b[K", then=cli())), OPS, TYPED + " "),
+    ],
+    ids=[
+        "password",
+        "no name asked",
+        "empty",
+        "name",
+        "logged in",
+        "neither",
+        "silent",
+        "late",
+        "nag",
+        "slow",
+        "paged",
+    ],
+)
+def test_only_what_is_asked_for_is_typed(device, credentials, typed):
+    line = SimulatedLine(device(), **credentials)
+    assert (line.log_in().prompt, line.typed) == ("r1#", typed)
+
+
+@pytest.mark.parametrize("piece", [b"Password:", b"Forgot your password:", b"Last login:", b"r1#", b"####", b"see >"])
+def test_a_banner_that_looks_like_a_question_or_a_prompt_is_passed(piece):
+    misleading = (piece, 0.2, b" no\r\n")
+    line = SimulatedLine(after(*misleading, then=guarded(after(*misleading, then=cli(prompt=b"gw>")))), **OPS)
+    assert (line.log_in().prompt, line.typed) == ("gw>", TYPED)
+
+
+def test_words_of_refusal_in_a_welcome_are_no_refusal():
+    welcome = b"Last failed login: today\r\nAuthentication failed 3 times since then\r\n"
+    assert SimulatedLine(guarded(cli(banner=welcome)), **OPS).log_in().prompt == "r1#"
+
+
+@pytest.mark.parametrize(
+    "refusal", [(b"Username: ",), (b"Password: ",), (b"Login incorrect\r\n",), (b"% Bad passwords\r\n", HANG_UP)]
+)
+def test_a_rejected_password_is_typed_once(refusal):
+    line = SimulatedLine(guarded(does(*refusal)()), **OPS)
+    error = failure(line)
+    assert (error.code, error.details, line.typed) == ("login_failed", {"rejected": True}, TYPED)
+    assert refusal[0].decode().strip() in error.message and line.took < 3
+
+
+@pytest.mark.parametrize(
+    ("device", "credentials", "code", "words", "typed"),
+    [
+        (does(b"All lines busy\r\n", HANG_UP), OPS, "login_failed", "All lines busy", ""),
+        (lambda: guarded(does(HANG_UP)()), OPS, "login_failed", "connection ended", TYPED),
+        (does(b"Hello\r\n"), OPS, "timeout", "Hello", ""),
+        (does(), OPS, "timeout", "said nothing", "\r"),
+        (lambda: guarded(cli()), {"password": "hunter2222"}, "login_failed", "asks for a user name", ""),
+        (lambda: guarded(cli()), {"username": "ops"}, "login_failed", "asks for a password", "ops\r"),
+        (lambda: guarded(does(b"New password: ")()), OPS, "login_failed", "New password", TYPED),
+        (does(b"Enter the initial dialog? [yes/no]: "), OPS, "login_failed", "initial dialog", ""),
+    ],
+)
+def test_other_failures_are_told_apart_from_a_rejection(device, credentials, code, words, typed):
+    line = SimulatedLine(device(), **credentials)
+    error = failure(line)
+    assert (error.code, error.details, line.typed) == (code, {}, typed) and words in error.message
+
+
+def test_enable_comes_before_paging_off_whose_refusal_is_no_failure():
+    device = guarded(cli({"enable": enable()}, b"r1>", b"Hi\r\n"))
+    line = SimulatedLine(device, enable="secret", platform="cisco_ios", **OPS)
+    result = line.log_in()
+    assert (result.output, result.prompt) == ("Hi", "r1#")
+    assert line.typed == TYPED + "enable\rsecret\rterminal length 0\rterminal width 511\r"
+
+
+@pytest.mark.parametrize(("prompt", "typed"), [(b"r1#", ""), (b"r1>", "enable\r")])
+def test_the_enable_password_is_not_typed_unasked(prompt, typed):
+    line = SimulatedLine(cli({"enable": does(then=b"r1#")}, prompt), enable="secret")
+    assert (line.log_in().prompt, line.typed) == ("r1#", typed)
+
+
+def test_a_wrong_enable_password_fails_the_login():
+    line = SimulatedLine(cli({"enable": enable()}, b"r1>"), enable="wrong")
+    error = failure(line)
+    assert "enable password" in error.message and "Access denied" in error.message and line.typed == "enable\rwrong\r"
+
+
+def test_an_offer_that_the_platform_knows_is_declined():
+    offer = after(b"The password needs to be changed. Change now? [Y/N]: ", KEY, KEY, b"\r\n", then=cli(prompt=b"<HW>"))
+    line = SimulatedLine(guarded(offer), platform="huawei_vrp", **OPS)
+    assert (line.log_in().prompt, line.typed) == ("<HW>", TYPED + "n\rscreen-length 0 temporary\r")
+
+
+def test_a_run_logs_in_when_a_boot_loader_hands_over():
+    def boot():
+        yield from does(b"Starting kernel ...\r\n", 5, b"Starting network:", 3, b" OK\r\n")()
+        yield from guarded(cli({"id": b"root\r\n"}, b"root@box:~# "), asks=(b"box login: ", b"Password: "))
+
+    line = SimulatedLine(cli({"boot": boot}, b"=> "), platform="u-boot", **OPS)
+    assert line.run("bogus", login=True, platform="generic").status == "error"
+    result = line.run("boot", login=True, platform="linux")
+    assert (result.status, result.prompt) == ("done", "root@box:~#") and "network: OK" in result.output
+    assert line.run("id").output == "root"
+
+
+def test_a_run_that_logs_in_waits_past_the_old_prompt():
+    line = SimulatedLine(cli({"reboot": lambda: after(b"r1#", 9, b"\r\n", then=guarded(cli()))}), **OPS)
+    assert (line.run("reboot", login=True).status, line.typed) == ("done", "reboot\r" + TYPED)
+
+
+@pytest.mark.parametrize("command", [None, "id"])
+def test_a_run_answers_a_login_question_that_already_shows(command):
+    line = SimulatedLine(guarded(cli({"id": b"root\r\n"})), **OPS)
+    assert line.run().status == "question"
+    result = line.run(command, login=True)
+    assert (result.status, result.output, line.typed) == (
+        "done",
+        *(("root", TYPED + "id\r") if command else ("", TYPED)),
+    )

@@ -1,0 +1,57 @@
+import pyte
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from keepline.workers.rendering import render, unfinished_escape
+
+EDITS = ["ab", "c d", "\r", "\b", "\x1b[K", "\x1b[1K", "\x1b[2K", "\x1b[3D", "\x1b[2C", "\x1b[4G", "\x1b[2P", "\x1b[2X"]
+edited_text = st.lists(st.sampled_from([*EDITS, "\x1b[2@", "\x1b[1;31m", "\x07", "\r\n"]), max_size=20).map("".join)
+
+
+@pytest.mark.parametrize(
+    ("text", "seen"),
+    [
+        ("a  \r\nb\tc\r\r\nd\n\re", "a  \nb\tc\nd\ne"),
+        ("\x1b]0;title\x07\x1b[?2004h\x1b(B\x1b[1;32mr1#\x1b[0m \x1b[6n", "r1# "),
+        ("10%\r100%\r\n", "100%\n"),
+        ("--More--\r        \rab\r\n", "ab\n"),
+        ("_\bb\0\x7f", "b"),
+        ("old\x1b[2J\x1b[1;1HMenu\x1b[2;3H1.\x1b[2;6HPorts", "old\nMenu\n  1. Ports"),
+        ("a\x1bEb", "a\nb"),
+        ("$ \x1b7\x1b[999C\x1b[6n\x1b8", "$ "),
+        ("cut\x1b[1;3", "cut"),
+        ("\x1b]never ended\nnext", "never ended\nnext"),
+    ],
+)
+def test_text_is_what_a_person_would_have_seen(text, seen):
+    assert render(text) == seen
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(edited_text)
+def test_lines_look_as_they_do_in_a_terminal_emulator(text):
+    screen = pyte.Screen(120, 22)
+    pyte.Stream(screen).feed(text)
+    lines = [line.rstrip() for line in render(text).split("\n")]
+    assert lines == [line.rstrip() for line in screen.display[: len(lines)]]
+
+
+@settings(derandomize=True)
+@given(edited_text, edited_text)
+def test_text_may_be_cut_at_any_line_end(first, second):
+    assert render(first + "\n") + render(second) == render(first + "\n" + second)
+
+
+def test_jumps_of_the_cursor_cannot_blow_the_text_up():
+    assert len(render("\x1b[999999999Cx" * 1000)) < 2000
+
+
+def test_a_very_long_line_loses_nothing():
+    assert render("abc\bd" * 20_000) == "abd" * 20_000
+
+
+@pytest.mark.parametrize("sequence", ["\x1b[1;32m", "\x1b]0;title\x07", "\x1b]0;t\x1b\\", "\x1b(B", "\x1b7"])
+def test_an_escape_is_unfinished_until_its_last_byte(sequence):
+    lengths = [unfinished_escape("\x1b[mtext" + sequence[:cut]) for cut in range(len(sequence) + 1)]
+    assert lengths == [*range(len(sequence)), 0]
