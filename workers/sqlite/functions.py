@@ -2,6 +2,8 @@
 
 import functools
 import re
+from collections.abc import Callable
+from typing import Any
 
 import apsw
 
@@ -12,9 +14,10 @@ _DIFF_LIMIT_S = 10
 
 
 def add_functions(connection: apsw.Connection) -> None:
-    connection.create_scalar_function("regexp", _regexp, 2, deterministic=True)
-    for count in (2, 3):
-        connection.create_scalar_function("text_diff", _text_diff, count, deterministic=True)
+    added: list[tuple[str, Callable[..., Any], int]]
+    added = [("regexp", _regexp, 2), ("text_diff", _text_diff, 2), ("text_diff", _text_diff, 3)]
+    for name, function, count in added:
+        connection.create_scalar_function(name, function, count, deterministic=True)
     for count in (1, 2):  # it hands out, and calls, addresses in this process
         connection.create_scalar_function("fts3_tokenizer", _refuse_native_code, count)
         connection.create_scalar_function("load_extension", _refuse_native_code, count)

@@ -22,31 +22,36 @@ class Page(NamedTuple):
     left_out: Row | None  # the first row that did not fit
 
 
-def read_page(rows: Iterator[Row], max_rows: int, max_bytes: int, max_cell_bytes: int | None = None) -> Page:
-    """Rows are fetched and encoded in batches, which grow only as far as the rows so far suggest will fit."""
+def read_page(
+    rows: Iterator[Row], max_rows: int, max_bytes: int, max_cell_bytes: int | None = None, envelope: int = 0
+) -> Page:
+    """Rows are fetched and encoded in batches, which grow only as far as the rows so far suggest will fit.
+
+    `envelope` bytes are kept free for the rest of the result, unless the first row needs them.
+    """
     parts: list[bytes] = []
     count, room, wanted = 0, max_bytes - 1, _FIRST_BATCH_ROWS
     left_out = None
-    while left_out is None:
+    while True:
         batch = list(islice(rows, wanted))
         is_last = len(batch) < wanted
         if count + len(batch) > max_rows:
             left_out = batch.pop()
         whole = _encode_plain(batch) if batch and max_cell_bytes is None else None
-        if whole and len(whole) - 1 <= room:
+        if whole and len(whole) - 1 <= room - envelope:
             parts.append(whole[1:-1])
             count += len(batch)
             room -= len(whole) - 1
         else:
             for row in batch:
-                part = _encode_row(row, room - 1, max_cell_bytes)
+                part = _encode_row(row, room - 1 - (envelope if count else 0), max_cell_bytes)
                 if part is None:
                     left_out = row
                     break
                 parts.append(part)
                 count += 1
                 room -= len(part) + 1
-        if is_last:
+        if is_last or left_out is not None:
             break
         likely_to_fit = room * count // (max_bytes - room)
         wanted = min(wanted * 4, _MOST_BATCH_ROWS, likely_to_fit + 1, max_rows - count + 1)

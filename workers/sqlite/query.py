@@ -19,15 +19,11 @@ def query(call: Query, job: Job) -> QueryResult:
         running = start_reading(database, call.sql, bindings(call.params, call.named_params))
         columns = running.columns()
         rows = islice(running.rows, call.offset, None) if call.offset else running.rows
-        room = max(max_bytes - _ENVELOPE_BYTES - len(encode(columns)), 2)
-        page = read_page(rows, call.max_rows, room, call.max_cell_bytes)
-        truncated = page.left_out is not None
+        envelope = _ENVELOPE_BYTES + len(encode(columns))
+        page = read_page(rows, call.max_rows, max_bytes, call.max_cell_bytes, envelope)
         if page.left_out is not None and not page.length:
-            # A lone row may use the room of the column names too.
-            page = read_page(iter([page.left_out]), 1, max_bytes, call.max_cell_bytes)
-            if page.left_out is not None:
-                raise _too_large(call, job, columns, page.left_out)
-            truncated = next(rows, None) is not None
+            raise _too_large(call, job, columns, page.left_out)
+        truncated = page.left_out is not None
         next_offset = call.offset + page.length if truncated else None
         return database.stamp(
             QueryResult(columns=columns, rows=page.rows, truncated=truncated, next_offset=next_offset)

@@ -6,7 +6,6 @@ place, so no statement has to be rewritten or run twice. A worker has one thread
 
 import codecs
 
-_strict = codecs.lookup_error("strict")
 _escape = codecs.lookup_error("surrogateescape")
 
 
@@ -45,7 +44,7 @@ def _handle(error: UnicodeError) -> tuple[str | bytes, int]:
         return _escape(error)
     if isinstance(error, UnicodeEncodeError) and error.encoding == "utf-8" and isinstance(error.object, RawText):
         return _escape(error)
-    return _strict(error)
+    raise error
 
 
 def install() -> None:

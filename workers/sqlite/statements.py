@@ -149,7 +149,7 @@ def start_reading(database: Database, sql: str, values: Bindings) -> Running:
     try:
         return Running(database, verb, sql, values, must_read=True)
     except apsw.ReadOnlyError as error:
-        if error.extendedresult == apsw.SQLITE_READONLY:
+        if getattr(error, "extendedresult", None) == apsw.SQLITE_READONLY:
             raise _not_a_read() from None
         raise
 

@@ -1,0 +1,59 @@
+import json
+import subprocess
+
+import msgspec
+import pytest
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.messages import Terms
+from keepline.protocol.paths import PathScope
+from keepline.workers.jobs import Job
+from keepline.workers.pipe import encoded
+from keepline.workers.sqlite import handles
+from keepline.workers.sqlite.worker import HANDLERS
+
+STRUCTS = {struct.__name__: struct for struct in HANDLERS}
+
+
+class Tools:
+    """The handlers, called with JSON as a worker calls them, on one file."""
+
+    def __init__(self, folder):
+        self.path = folder / "test.db"
+        self.terms = {"paths": PathScope(str(folder))}
+
+    def __call__(self, tool, /, terms=None, job_type=Job, **arguments):
+        call = msgspec.json.decode(json.dumps({"db_path": self.path.name, **arguments}), type=STRUCTS[tool])
+        job = job_type(Terms(timeout_s=call.timeout_s, **self.terms | (terms or {})))
+        return json.loads(bytes(encoded(HANDLERS[type(call)](call, job))).decode())
+
+    def error(self, tool, /, **arguments):
+        with pytest.raises(ToolError) as caught:
+            self(tool, **arguments)
+        return caught.value.as_object()
+
+    def run(self, sql, **arguments):
+        return self("Execute", sql=sql, **arguments)
+
+    def rows(self, sql, *params):
+        return self("Query", sql=sql, params=params)["rows"]
+
+    def shell(self, script, path=None):
+        script = script.encode() if isinstance(script, str) else script
+        command = ["sqlite3", "-bail", path or self.path]
+        return subprocess.run(command, input=script, capture_output=True, check=True).stdout.decode()
+
+
+@pytest.fixture
+def db(tmp_path):
+    yield Tools(tmp_path)
+    handles.close_idle(idle_s=0)
+
+
+@pytest.fixture
+def users(db):
+    db.run("""CREATE TABLE users(id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, age INTEGER);
+              CREATE TABLE posts(user REFERENCES users ON DELETE CASCADE, body);
+              INSERT INTO users(name, age) VALUES ('a', 30), ('b', 40), ('c', NULL);
+              INSERT INTO posts VALUES (1, 'x'), (1, 'y')""")
+    return db

@@ -1,0 +1,110 @@
+import json
+
+import pytest
+
+from keepline.workers.jobs import Job
+
+ODD = """
+CREATE TABLE plain(id INTEGER PRIMARY KEY AUTOINCREMENT, a CHECK (a <> "bad"), twice AS (id * 2));
+CREATE TABLE log(note);
+CREATE TRIGGER noted AFTER INSERT ON plain BEGIN INSERT INTO log VALUES ("added"); END;
+CREATE VIEW old AS SELECT "yes" AS a FROM plain;
+CREATE TABLE keyed(a, b, PRIMARY KEY (b, a)) WITHOUT ROWID;
+CREATE INDEX partial ON keyed(lower(a), b) WHERE a <> "x";
+CREATE VIRTUAL TABLE search USING fts5(body);
+CREATE VIRTUAL TABLE search4 USING fts4(body);
+CREATE VIRTUAL TABLE boxes USING rtree(id, low, high);
+INSERT INTO plain(a) VALUES ('it''s;' || char(10)), (x'00ff'), (1e999);
+INSERT INTO keyed VALUES (1, 2); INSERT INTO search VALUES ('hello world'); INSERT INTO boxes VALUES (1, 0, 5);
+ANALYZE;
+"""
+FOREIGN = b"""
+CREATE VIRTUAL TABLE zipped USING zipfile('none.zip');
+CREATE TABLE sorted(a COLLATE uint UNIQUE); INSERT INTO sorted VALUES ('x');
+CREATE TABLE hashed(a, digest AS (sha3(a))); INSERT INTO hashed VALUES (1);
+CREATE TABLE gone(x); CREATE VIEW broken AS SELECT x FROM gone; DROP TABLE gone;
+CREATE TABLE "caf\xe9"("pr\xeat" UNIQUE DEFAULT '\xe9' REFERENCES "caf\xe9"); INSERT INTO "caf\xe9" VALUES (1);
+CREATE TABLE pragma_table_info(x);
+"""
+
+
+@pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16le", "UTF-16be"])
+def test_whatever_the_shell_can_make_can_be_explored_and_written(db, encoding):
+    foreign = FOREIGN if encoding == "UTF-8" else FOREIGN.decode(errors="replace").encode()  # UTF-16 has no bad bytes
+    db.shell(f"PRAGMA encoding = '{encoding}'; {ODD}".encode() + foreign)
+    listed = db("ListTables", detail=True)
+    described = {name: db("DescribeTable", table=name, sample_rows=2) for name in listed["tables"] + listed["views"]}
+    assert {name for name, table in described.items() if "error" in table} == {"zipped", "hashed", "broken"}
+    assert described["caf\ufffd"]["sample_rows"] == [[1]]
+    assert [column.get("generated") for column in described["plain"]["columns"]] == [None, None, True]
+    assert [trigger["name"] for trigger in described["plain"]["triggers"]] == ["noted"]
+    assert [None, "b"] in [index["columns"] for index in db("MetaCommand", command=".indexes")["indexes"]]
+    assert "USING zipfile" in db("MetaCommand", command=".schema")["sql"]
+    assert db("Insert", table="plain", rows=[{"a": "한"}])["total_changes"] == 2
+    assert db.rows('SELECT DISTINCT "a" FROM "old"') == [["yes"]]
+    assert db.rows("SELECT body, id FROM search('hello'), boxes WHERE low < 1") == [["hello world", 1]]
+    assert db.rows("SELECT * FROM sorted, (SELECT a FROM hashed)") == [["x", 1]]
+    assert "extension" in db.error("Query", sql="SELECT * FROM zipped")["message"]
+
+
+def test_the_shells_dump_loads(db, tmp_path):
+    dump = db.shell(ODD + ".dump", tmp_path / "source.db")
+    db.run(dump)
+    assert set(db.shell(".dump").splitlines()) == set(dump.splitlines())
+    assert db.rows("SELECT body FROM search('world')") == [["hello world"]]
+    db.run("VACUUM; ALTER TABLE plain RENAME TO renamed")
+
+
+def test_match_looks_at_names_of_tables_and_columns(users):
+    for match, tables in {"USER": ["posts", "users"], "bod": ["posts"], "*sts": ["posts"], "_": []}.items():
+        assert users("ListTables", match=match)["tables"] == tables
+    assert users("ListTables", match="post", detail=True)["details"] == [
+        {"name": "posts", "rows_estimate": 2, "columns": ["user", "body"], "references": ["users"]}
+    ]
+
+
+def test_large_tables_are_estimated_without_a_scan(db):
+    db.run("""CREATE TABLE dense(x); CREATE TABLE sparse(id INTEGER PRIMARY KEY, x);
+              CREATE TABLE keyed(x PRIMARY KEY) WITHOUT ROWID;
+              WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 100000)
+              INSERT INTO dense SELECT i FROM n;
+              INSERT INTO sparse SELECT x * 1000003, x FROM dense; INSERT INTO keyed SELECT x FROM dense""")
+    checks = []
+
+    class Counting(Job):
+        def should_stop(self):  # asked once for every thousand steps of SQLite
+            checks.append(None)
+            return False
+
+    dense, *others = [table["rows_estimate"] for table in db("ListTables", detail=True, job_type=Counting)["details"]]
+    assert dense == 100000 and all(50000 < estimate < 200000 for estimate in others) and len(checks) < 20
+
+
+def test_a_long_list_comes_in_pages(db):
+    db.run("".join(f"CREATE TABLE t{n:02}(a, b);" for n in range(40)))
+    names, page = [], {"next_offset": 0}
+    while "next_offset" in page:
+        page = db("ListTables", detail=True, max_bytes=1000, offset=page["next_offset"])
+        assert len(json.dumps(page, separators=(",", ":"))) <= 1000
+        names += [table["name"] for table in page["details"]]
+    assert names == [f"t{n:02}" for n in range(40)]
+
+
+def test_meta_commands(users):
+    users.run('CREATE TABLE "a b"(x); CREATE INDEX by_x ON "a b"(x)')
+    assert users("MetaCommand", command=".tables") == {"tables": ["a b", "posts", "users"]}
+    for name in ("a b", '"A B"', "a%"):
+        sql = users("MetaCommand", command=f".schema {name}")["sql"]
+        assert sql == 'CREATE TABLE "a b"(x);\nCREATE INDEX by_x ON "a b"(x);\n'
+    assert [index["columns"] for index in users("MetaCommand", command=".indexes users")["indexes"]] == [["name"]]
+    assert users("MetaCommand", command=".pragma foreign_keys") == {"pragmas": {"foreign_keys": 1}}
+    assert users("MetaCommand", command=".pragma table_info(posts)")["pragmas"]["table_info"][1]["name"] == "body"
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [(".tabels", "invalid_argument"), ("", "invalid_argument"), (".pragma nope", "invalid_argument"),
+     (".pragma user_version=3", "read_only"), (".schema user", "no_such_table"), (".indexes user", "no_such_table")],
+)  # fmt: skip
+def test_a_wrong_meta_command_is_refused(users, command, code):
+    assert users.error("MetaCommand", command=command)["code"] == code
