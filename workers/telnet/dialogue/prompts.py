@@ -73,9 +73,10 @@ def _stem(prompt: str) -> str:
 
 @lru_cache(maxsize=4)
 def _line_start(home: str, needle: str) -> re.Pattern[str]:
-    """A line end, and then the way in which every mode of the prompt begins."""
+    """A line end, then the way in which every mode of the prompt begins, and somewhere the way that one ends."""
     lead = re.escape(home.partition(needle)[0]) if needle else ""
-    return re.compile(rf"\n(?:[<\[~*]{{0,2}}|{lead}){re.escape(needle or home[0])}")
+    start = rf"(?:[<\[~*]{{0,2}}|{lead}){re.escape(needle or home[0])}"
+    return re.compile(rf"\n(?={start})[^\n]{{0,{LONGEST_PROMPT}}}[#>$%\]{re.escape(home[-1])}]")
 
 
 class Prompts:
@@ -95,7 +96,7 @@ class Prompts:
 
     def learn(self, shown: str) -> None:
         text = shown.strip()[-LONGEST_PROMPT:]
-        prompt = text + " " * shown.endswith(" ")
+        prompt = " " * shown.startswith(" ") + text + " " * shown.endswith(" ")
         if not text or prompt == self.habits.prompt or self.certainty(shown) == 0:
             return
         counts = text != self._home and _NUMBER.sub("0", text) == _NUMBER.sub("0", self._home)
@@ -122,7 +123,8 @@ class Prompts:
         text = shown.strip()
         if not self.is_known(text):
             return None
-        if shown[0] == " " or (not shown.endswith(" ") and (self.habits.prompt or "").endswith(" ")):
+        home = self.habits.prompt or ""
+        if (shown[0] == " " and home[0] != " ") or (home[-1] == " " and shown[-1] != " "):
             return QUIET_S
         return BRIEF_S if text in ("#", ">") else 0  # a comment or a quotation starts the same way
 

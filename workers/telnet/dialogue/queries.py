@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from keepline.protocol.session import Settings
 
-_FOLLOWED_BYTES = 1024  # of each chunk's end: a device places the cursor just before it asks
+_FOLLOWED_BYTES = 512  # of each chunk's end: a device places the cursor just before it asks
 _MOST_ANSWERS = 32  # for one chunk, so that a flood of queries is no flood of answers
 
 _QUERY = re.compile(rb"\x1b(?:\[(?:[56]n|0?c|>0?c|18t)|Z)")
+_CHANGES_ROW = re.compile(rb"\x1b(?:\[[0-9;]{0,16}[ABHdfrsu]|[78DEMc])")
 _UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]{0,16})?\Z")
 _TOKEN = re.compile(rb"\x1b\[([0-?]{0,16})([@-~])|\x1b([0-Z\\-~])|([\r\n\x08])|([^\x00-\x1f]+)")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
@@ -55,15 +56,21 @@ class TerminalQueries(Struct, omit_defaults=True):
     def _follow_plain(self, data: bytes, settings: Settings) -> None:
         if self.row < settings.rows - 1:
             self.row = min(self.row + data.count(b"\n"), settings.rows - 1)
-        last = data[data.rfind(b"\n") + 1 :]
+        last = data[max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 :]
         if len(last) < len(data):
             self.column = 0
-        if last:
+        if b"\b" in last:
             self._follow(last, settings)
+        else:
+            self._write(last, settings)
 
     def _follow(self, data: bytes, settings: Settings) -> None:
-        self.row += data.count(b"\n", 0, -_FOLLOWED_BYTES)
-        for arguments, final, escape, control, text in _TOKEN.findall(data[-_FOLLOWED_BYTES:]):
+        start = max(0, len(data) - _FOLLOWED_BYTES)
+        if not _CHANGES_ROW.search(data, start):  # then only the last line needs following
+            start = max(start, data.rfind(b"\n") + 1)
+        if lines := data.count(b"\n", 0, start):
+            self.row, self.column = min(self.row + lines, settings.rows - 1), 0
+        for arguments, final, escape, control, text in _TOKEN.findall(data, start):
             if text:
                 self._write(text, settings)
             else:
@@ -79,7 +86,7 @@ class TerminalQueries(Struct, omit_defaults=True):
         if text:
             # The cursor rests past the last column, and wraps only when one more character comes.
             wraps, column = divmod(self.column + len(text) - 1, max(1, settings.columns))
-            self.row, self.column = self.row + wraps, column + 1
+            self.row, self.column = min(self.row + wraps, settings.rows - 1), column + 1
 
     def _move(self, code: bytes, arguments: bytes) -> None:
         first, _, second = arguments.partition(b";")

@@ -17,6 +17,7 @@ from keepline.workers.telnet.line import Line, Task
 
 _LONGEST_TYPED_BYTES = 16 << 10
 _FIRST_PROMPT_S = 5.0  # the longest wait for a device that talks on and on without showing one
+_SYSLOG_LINE = re.compile(r"(?m)^(?:.{0,40}\d:\d\d.{0,40}?)?%[\w-]+[-/]\d[-/]\w+")
 _STATUSES: dict[Kind, Status] = {
     **dict.fromkeys(ASKING, "question"),
     Kind.PROMPT: "done",
@@ -188,8 +189,12 @@ class _RunSteps:
         if ending and ending.kind is not Kind.OPEN_LINE:
             return ending
         # Whatever a device shows while it waits for its first command is its prompt, however odd.
-        is_odd_prompt = transcript.last.strip() and not transcript.paged and not prompts.is_log(transcript.last)
-        return plain_ending(Kind.PROMPT if is_odd_prompt else Kind.UNSURE, transcript, prompts, PATIENT_S)
+        last = transcript.last.strip()
+        if last and not transcript.paged and not prompts.is_log(last) and not last.endswith(".."):
+            return plain_ending(Kind.PROMPT, transcript, prompts, PATIENT_S)
+        # A slow device may throw away what is typed before its prompt. With `until`, there may be no prompt.
+        is_starting = (self._woken or not talk.line.has_typed) and not self._until
+        return None if is_starting else plain_ending(Kind.UNSURE, transcript, prompts, PATIENT_S)
 
     def _asks_to_log_in(self, ending: Ending) -> bool:
         patterns, text = self._talk.prompts.patterns, ending.shown.strip()
@@ -206,10 +211,13 @@ class _RunSteps:
         ending = yield from talk.wait(transcript, self._despite_until if until else self._judge, until=until)
         if ending.kind is Kind.PROMPT:
             self._error = complaint(transcript, talk.prompts)
+        output = transcript.text()
+        if ending.kind is Kind.PROMPT and not transcript.output.overflowed:
+            output = self._without_trimmings(output, transcript)
+        self._output.add_paragraph(output, overflowed=transcript.output.overflowed)
         for text in transcript.aside:
             self._unread.add_paragraph(text.strip("\n").rstrip())
-        self._output.add_paragraph(self._text(transcript, ending), overflowed=transcript.output.overflowed)
-        return ending
+        return ending._replace(shown=transcript.last) if ending.kind is Kind.MATCHED else ending
 
     def _judge(self, transcript: Transcript) -> Ending | None:
         ending = self._talk.ending(transcript)
@@ -226,13 +234,18 @@ class _RunSteps:
             return ending._replace(wait_s=max(ending.wait_s, QUIET_S))
         return None
 
-    def _text(self, transcript: Transcript, ending: Ending) -> str:
-        text = transcript.text()
-        if ending.kind is Kind.PROMPT and not transcript.output.overflowed:
-            above = text.rfind("\n") + 1
-            if self._talk.prompts.patterns.preamble.fullmatch(text[above:].strip()):
-                return text[:above].rstrip("\n")
-        return text
+    def _without_trimmings(self, output: str, transcript: Transcript) -> str:
+        """Takes off what stands just above the prompt: its preamble, or a stray message from syslog."""
+        above = output.rfind("\n") + 1
+        if self._talk.prompts.patterns.preamble.fullmatch(output[above:].strip()):
+            return output[:above].rstrip("\n")
+        command = transcript.echo.command if transcript.echo else ""
+        if not (above and command and _SYSLOG_LINE.match(output, above)):
+            return output
+        if "log" in command or _SYSLOG_LINE.search(output, 0, above):  # a listing that was asked for
+            return output
+        transcript.aside.insert(0, output[above:])
+        return output[:above].rstrip("\n")
 
     def _listen_for_unread(self, end: int) -> Transcript:
         """Of more than fits, the newest is kept."""

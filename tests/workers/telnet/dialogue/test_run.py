@@ -34,7 +34,15 @@ def outcome(result):
     [
         *["r1#", "r1>", "<HUAWEI>", "[~HUAWEI]", "[edit]\r\nops@mx1# ", "{master:0}\r\nops@ex> ", "pi@box:~ $ ", "$ "],
         *["RP/0/CPU0:a.b(x)+1#", "=> ", "[admin@gw] > ", "FGT (global) # ", "C:\\Users\\a>", "box% ", "서버1# "],
-        *["\x1b]0;title\x07\x1b[1;32mpi@box\x1b[0m:~$ \x1b[6n", "\r\0Hostname> ", "Command: ", "* ", ">>> "],
+        *[
+            "\x1b]0;title\x07\x1b[1;32mpi@box\x1b[0m:~$ \x1b[6n",
+            "\r\0Hostname> ",
+            "Command: ",
+            "* ",
+            ">>> ",
+            " sw1# ",
+            "┌──(pi㉿kali)-[~]\r\n└─$ ",
+        ],
     ],
 )
 def test_once_learned_a_prompt_ends_a_run_at_once(connect, prompt):
@@ -216,6 +224,21 @@ def test_a_log_line_before_or_within_the_echo_is_kept_apart(connect):
     assert (result.output, result.unread) == ("v1", LOG.decode())
 
 
+def test_a_stray_log_line_just_above_the_prompt_is_kept_apart(connect):
+    line = connect(dict.fromkeys(["go", "show logging"], b"a\r\n" + LOG + b"\r\n"))
+    result = line.run("go")
+    assert (result.output, result.unread) == ("a", LOG.decode())
+    assert line.run("show logging").output == "a\n" + LOG.decode()
+
+
+def test_the_first_command_waits_for_a_slow_devices_prompt():
+    line = SimulatedLine(does(b"Welcome\r\nLoading...", 4, b"\r\nr1#")())
+    line.run("show version", cancel_after_s=4)
+    assert line.typed == ""
+    line.run("show version", cancel_after_s=1)
+    assert line.typed == "show version\r"
+
+
 def test_log_lines_that_were_asked_for_are_output(connect):
     assert connect({"show log": (LOG + b"\r\n") * 3}).run("show log").output == "\n".join([LOG.decode()] * 3)
 
@@ -245,8 +268,17 @@ def asks(question, reply="y", echo=lambda text: text):
 
 @pytest.mark.parametrize(
     "question",
-    ["Clear? [y/n]: ", "Proceed with reload? [confirm]", "Destination filename [startup-config]? ", "Password: "]
-    + ["Continue? (yes/no) ", "Are you sure?", "Your choice: ", "[sudo] password for pi: ", "Reboot ? [yes,no] (no) "],
+    [
+        "Clear? [y/n]: ",
+        "Proceed with reload? [confirm]",
+        "Destination filename [startup-config]? ",
+        "Password: ",
+        "Continue? (yes/no) ",
+        "Are you sure?",
+        "Your choice: ",
+        "[sudo] password for pi: ",
+        "Reboot ? [yes,no] (no) ",
+    ],
 )
 def test_a_question_is_handed_back_and_the_next_run_answers_it(connect, question):
     line = connect({"go": asks(question)})
