@@ -54,6 +54,9 @@ def explain(error: BaseException, connection: apsw.Connection | None, path: str,
     if isinstance(error, apsw.InterruptError):
         return ToolError("timeout", f"stopped after {job.terms.timeout_s:g} s; ask for less, or raise timeout_s")
     said = readable(str(error))[:1000]
+    if name == "SQLITE_CONSTRAINT_FOREIGNKEY":
+        way_out = "add parents first and remove them last, or start a script with PRAGMA foreign_keys = OFF"
+        return ToolError("constraint_failed", f"{said}: a row would have no parent; {way_out}", **details)
     if known := _BY_CLASS.get(type(error)):
         system = os.strerror(connection.system_errno) if connection and connection.system_errno else said
         return ToolError(known[0], known[1].format(said=said, path=path, system=system), **details)
