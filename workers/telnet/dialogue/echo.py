@@ -107,6 +107,8 @@ class Echo:
             shown in (typed, "*") for shown, typed in zip(squashed, whole, strict=True)
         ):
             return True
+        if squashed + "?" == self._rest:  # the key that asks for help is not always shown
+            return True
         visible = squashed.strip("$<>")
         if _EDITING.search(without_styles(raw)) and (
             visible[:4] in whole or whole[-4:] in squashed or whole[:4] in squashed

@@ -102,7 +102,7 @@ def _on_last_line(transcript: Transcript, prompts: Prompts, latest: str | None, 
 
 def complaint(transcript: Transcript, prompts: Prompts) -> str | None:
     """A complaint comes at once or at the end. In the middle, such a line is part of a log or a file."""
-    return next(filter(prompts.patterns.error.search, transcript.output.edge_lines()), None)
+    return next(filter(prompts.patterns.error.match, transcript.output.edge_lines()), None)
 
 
 def asks_for_enter(transcript: Transcript, prompts: Prompts) -> bool:

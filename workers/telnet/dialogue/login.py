@@ -97,7 +97,7 @@ class LoginSteps:
 
     def _enable_was_refused(self, ending: Ending) -> bool:
         patterns = self._talk.prompts.patterns
-        said_no = any(patterns.rejection.search(line) or patterns.error.search(line) for line in self._said)
+        said_no = any(patterns.rejection.search(line) or patterns.error.match(line) for line in self._said)
         return said_no or not ending.shown.startswith("<")
 
     def _authenticate(self, transcript: Transcript) -> Wait:

@@ -159,6 +159,11 @@ def test_without_an_echo_no_output_is_mistaken_for_one(output):
     assert line.run("bogus").output == output
 
 
+def test_a_question_mark_need_not_be_echoed(connect):
+    line = connect({"show ?": b"  version\r\n"}, echo=lambda text: text.rstrip("?"))
+    assert (line.run("show ?").output, line.took) == ("  version", 0)
+
+
 def test_output_that_repeats_the_command_is_kept(connect):
     assert connect({"hello": b"hello\r\nhello\r\n"}).run("hello").output == "hello\nhello"
 
