@@ -83,12 +83,7 @@ FromWorker = Reply | Failure | Progress | Committing | Dropped | Notice
 
 
 class Fork(Struct):
-    """Asks the spawner for a worker. With it come its pipe, its own descriptors, and last its lifeline, if any."""
+    """Asks the spawner for a worker, and gets its pid. With it come the worker's pipe, descriptors and lifeline."""
 
     kind: WorkerKind
     outlives_supervisor: bool
-
-
-class Forked(Struct):
-    pid: int | None = None
-    error: str | None = None

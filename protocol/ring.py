@@ -56,9 +56,10 @@ class Ring:
     gap_ms = _Word(14)  # time spent disconnected that no caller has been told of yet
     logged_in = _Word(15)  # the last connection that was made ready for callers
     half_typed = _Word(16)  # whether a caller has left a line unfinished
+    reconnects = _Word(17)
     # The worker's.
     writer_pid = _Word(20)
-    typing_request = _Word(21)  # set before the first byte of a request can reach the device
+    typing_request = _Word(21)  # no later request has had a byte reach the device
     sent_bytes = _Word(22)
 
     def __init__(self, descriptor: int) -> None:

@@ -22,6 +22,7 @@ class Settings(Struct, kw_only=True):
     owner: str = ""
     host: str = ""
     port: int = 23
+    address: str = "0.0.0.0"  # what the host resolved to at first
     opened_at: float = 0  # seconds since the epoch
     device: str | None = None
     encoding: str = "utf-8"

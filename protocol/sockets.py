@@ -1,6 +1,7 @@
 """Unix sockets in a folder of any depth."""
 
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,3 +20,12 @@ def short_path(path: str) -> Iterator[str]:
         yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
     finally:
         os.close(folder)
+
+
+def peer_pid(connection: socket.socket) -> int:
+    """The process at the other end, or 0 where that cannot be known."""
+    if hasattr(socket, "SO_PEERCRED"):
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    else:
+        credentials = connection.getsockopt(0, 2, 4)  # macOS: SOL_LOCAL, LOCAL_PEERPID
+    return int.from_bytes(credentials[:4], sys.byteorder)

@@ -1,6 +1,5 @@
 """The loop of a pooled worker: one job at a time, each with a deadline and a way to be cancelled."""
 
-import os
 import select
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -82,8 +81,7 @@ def serve_jobs(pipe: Pipe, handlers: Handlers, tidy: Callable[[], float | None] 
                 job = Job(request.terms or Terms(), pipe, request.id, pipe.descriptors)
                 job.cancelled = Cancel(request.id) in messages
                 pipe.send(_answer(request.id, handlers, operations.decode(request), job))
-                while pipe.descriptors:
-                    os.close(pipe.descriptors.pop())
+                pipe.close_descriptors()
 
 
 def _answer(request_id: int, handlers: Handlers, arguments: object, job: Job) -> FromWorker:

@@ -1,5 +1,6 @@
 """A worker's end of its socket pair with the supervisor."""
 
+import os
 import socket
 from collections.abc import Iterable
 from typing import Any
@@ -32,6 +33,10 @@ class Pipe:
         self.descriptors += descriptors
         return [_decode(body) for body in self._frames.feed(data)]
 
+    def close_descriptors(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())
+
     def send(self, message: FromWorker) -> None:
         try:
             self.socket.sendall(frame(message))
@@ -56,9 +61,7 @@ class Operations:
     """Decodes a request's arguments into the struct that it names."""
 
     def __init__(self, structs: Iterable[type]) -> None:
-        self._decoders: dict[str, msgspec.json.Decoder[Any]] = {
-            struct.__name__: msgspec.json.Decoder(struct) for struct in structs
-        }
+        self._structs = {struct.__name__: struct for struct in structs}
 
     def decode(self, request: Request) -> Any:
-        return self._decoders[request.operation].decode(request.arguments)
+        return msgspec.json.decode(request.arguments, type=self._structs[request.operation])

@@ -8,17 +8,14 @@ import gc
 import os
 import select
 import signal
-import socket
 import sys
 import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
-import msgspec
-
-from keepline.protocol.frames import FrameReader, frame
-from keepline.protocol.messages import Fork, Forked, WorkerKind
-from keepline.workers.pipe import Pipe
+from keepline.protocol.errors import ToolError
+from keepline.protocol.messages import Fork, Request, WorkerKind
+from keepline.workers.pipe import Operations, Pipe, failure, reply
 from keepline.workers.sqlite import worker as sqlite_worker
 from keepline.workers.telnet import worker as telnet_worker
 from keepline.workers.telnet.dialogue import prompts
@@ -35,28 +32,30 @@ def main(pipe: int, lifeline: int) -> None:
     _hold(lifeline)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     prompts.warm()
-    supervisor, frames, decoder = socket.socket(fileno=pipe), FrameReader(), msgspec.json.Decoder(Fork)
+    supervisor, operations = Pipe(pipe), Operations([Fork])
     gc.collect()
     gc.freeze()  # a collection in a child would touch, and so copy, every shared page
     while True:
-        data, descriptors, flags, _ = socket.recv_fds(supervisor, 4096, 8)
-        if not data:
+        try:
+            requests = [message for message in supervisor.receive() if isinstance(message, Request)]
+        except EOFError:
             return
-        for body in frames.feed(data):
+        for request in requests:
+            order = operations.decode(request)
             try:
-                if flags & socket.MSG_CTRUNC:
-                    raise OSError("too many open files")
-                if not (pid := os.fork()):
-                    supervisor.close()
-                    os.close(lifeline)
-                    _become_worker(decoder.decode(body), descriptors)
-                answer = Forked(pid)
+                pid = os.fork()
             except OSError as error:
-                answer = Forked(error=error.strerror or str(error))
-            for descriptor in descriptors:
-                os.close(descriptor)
-            supervisor.sendall(frame(answer))
+                message = f"the system would not start another process ({error.strerror}); close some sessions"
+                supervisor.send(failure(request.id, ToolError("limit_exceeded", f"{message}, or raise `ulimit -u`")))
+            else:
+                if not pid:
+                    supervisor.socket.close()
+                    os.close(lifeline)
+                    _become_worker(order, supervisor.descriptors)
+                supervisor.send(reply(request.id, pid))
+            supervisor.close_descriptors()
 
 
 def _become_worker(order: Fork, descriptors: list[int]) -> NoReturn:
@@ -74,7 +73,7 @@ def _become_worker(order: Fork, descriptors: list[int]) -> NoReturn:
 
 
 def _hold(lifeline: int) -> None:
-    """Has the kernel kill this process, even a spinning or stopped one, when the supervisor's end of the pipe closes."""
+    """Has the kernel kill this process, even a spinning or stopped one, when the supervisor's end closes."""
     if hasattr(fcntl, "F_SETSIG"):  # elsewhere a worker ends when it next reads its pipe
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)

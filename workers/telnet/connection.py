@@ -163,7 +163,7 @@ class Connection:
             return
         if self.state.outbox.size + len(parcel.data) > _MAX_OUTBOX_BYTES:
             raise ToolError("timeout", "the device has stopped reading what is typed; wait, or connect again")
-        self.ring.typing_request = self.request
+        self.ring.typing_request = max(self.ring.typing_request, self.request)
         self.state.has_typed = True
         self.state.outbox.parcels.append(parcel)
 

@@ -1,0 +1,45 @@
+"""The tools that look at the server itself."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from keepline.protocol.fields import Arguments, Result
+
+
+class Status(Arguments):
+    """Show the server's version, processes, limits and background fleet runs."""
+
+
+class PoolWorker(Result):
+    """What a worker is running is shown to the call's owner, and to a role that sees all."""
+
+    pid: int
+    busy: bool
+    tool: str | None = None
+    owner: str | None = None
+    db_path: str | None = None
+    sql: str | None = None
+    running_s: float | None = None
+
+
+class StatusResult(Result, kw_only=True):
+    version: str
+    pid: int
+    uptime_s: float
+    sessions: int
+    restarts: int
+    spawner_pid: int | None = None
+    sqlite_workers: list[PoolWorker]
+    limits: dict[str, float]
+    node: str | None = None
+
+
+class CancelQuery(Arguments):
+    """Stop the SQL that a worker is running, and undo its unfinished write. server_status gives the worker's pid."""
+
+    pid: Annotated[int, Meta(description="The worker, from server_status.")]
+
+
+class CancelQueryResult(Result):
+    was_running: bool

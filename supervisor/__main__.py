@@ -1,0 +1,3 @@
+from keepline.supervisor.cli.main import main
+
+main()

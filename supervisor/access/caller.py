@@ -1,0 +1,147 @@
+"""Who is calling, and within which limits. Limits only ever add up: each role and each fence must agree."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.paths import PathScope
+from keepline.protocol.session import Settings
+from keepline.supervisor.access.hosts import is_allowed
+from keepline.supervisor.config.inventory import Device
+from keepline.supervisor.config.keys import Role, Roots
+from keepline.supervisor.config.loading import Config
+
+LOCAL_OWNER = "local"
+_TOOL_FAMILIES = {
+    "telnet": Role(tools=["telnet_*", "fleet_*", "server_status"], sees_all=True),
+    "sqlite": Role(tools=["sqlite_*", "server_status"], sees_all=True),
+}
+
+
+class Narrowing(Struct, forbid_unknown_fields=True):
+    """The command line's limits, which a relay passes on for its own connection."""
+
+    folder: str
+    role: str | None = None
+    read_only: bool = False
+    roots: list[str] = []
+    tools: Literal["telnet", "sqlite"] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Caller:
+    config: Config = field(repr=False)
+    owner: str
+    role_name: str
+    roles: tuple[Role, ...]
+    root_limits: tuple[Roots, ...]
+    folder: str
+    via: str  # the transport, for the audit log
+
+    @property
+    def is_local(self) -> bool:
+        return self.owner == LOCAL_OWNER
+
+    @cached_property
+    def sees_all(self) -> bool:
+        return all(role.sees_all for role in self.roles)
+
+    @cached_property
+    def is_read_only(self) -> bool:
+        return any(role.read_only for role in self.roles)
+
+    @cached_property
+    def _has_host_limits(self) -> bool:
+        return any(role.devices is not None or role.hosts is not None for role in self.roles)
+
+    @property
+    def is_kept_from_some_hosts(self) -> bool:
+        """Whether its owner may have been, with wider rights, where it may not go."""
+        return self.is_local and self._has_host_limits
+
+    @cached_property
+    def confirm_rows(self) -> int | None:
+        return min((role.confirm_rows for role in self.roles if role.confirm_rows is not None), default=None)
+
+    @property
+    def idle_timeout_s(self) -> float | None:
+        return min((role.idle_timeout_s for role in self.roles if role.idle_timeout_s), default=None)
+
+    def may_call(self, tool: str, *, is_read_only: bool) -> bool:
+        if self.is_read_only and not is_read_only:
+            return False
+        return all(role.tools is None or any(fnmatchcase(tool, glob) for glob in role.tools) for role in self.roles)
+
+    def may_use(self, device: Device) -> bool:
+        return all(role.devices is None or any(map(device.answers_to, role.devices)) for role in self.roles)
+
+    def host_fences(self, device: Device | None) -> tuple[tuple[str, ...], ...]:
+        """A role's `hosts` bind connections by host, and its devices too unless it lists those."""
+        if not device and any(role.devices is not None and role.hosts is None for role in self.roles):
+            raise ToolError("denied", "this role may connect only to its devices; telnet_devices lists them")
+        fences = [self.config.keys.telnet.allow_hosts]
+        fences += [role.hosts for role in self.roles if not device or role.devices is None]
+        return tuple(tuple(fence) for fence in fences if fence is not None)
+
+    def may_see(self, settings: Settings) -> bool:
+        """Also keeps a narrowed caller off the sessions that its owner opened with wider rights."""
+        if settings.owner != self.owner and not self.sees_all:
+            return False
+        if not self._has_host_limits:
+            return True
+        device = self.config.inventory.devices.get(settings.device or "")
+        try:
+            fences = self.host_fences(device)
+            return (not device or self.may_use(device)) and is_allowed(settings.host, settings.address, fences)
+        except ToolError:
+            return False
+
+    def needs_client_roots(self, paths: Sequence[str]) -> bool:
+        if "client" in self.root_limits:
+            return True
+        return not self.paths.fences and not all(path.startswith(("/", "~")) for path in paths)
+
+    @cached_property
+    def paths(self) -> PathScope:
+        return self.paths_with([])
+
+    def paths_with(self, client_roots: list[str]) -> PathScope:
+        fences = tuple(
+            tuple(client_roots if roots == "client" else roots) for roots in self.root_limits if roots is not None
+        )
+        base = next(iter(fences[-1] if fences else client_roots), self.folder)
+        return PathScope(base, fences, self.config.private_paths, self.config.state.data, not self.is_read_only)
+
+    def narrowed(self, limits: Narrowing) -> "Caller":
+        """Raises `ConfigError` for a role that does not exist."""
+        names = [*([limits.role] if limits.role else []), *(["viewer"] if limits.read_only else [])]
+        roles = [*map(self.config.role, names), *([_TOOL_FAMILIES[limits.tools]] if limits.tools else [])]
+        return replace(
+            self,
+            role_name="+".join(names) or self.role_name,
+            roles=(*self.roles, *roles),
+            root_limits=(*self.root_limits, *(role.roots for role in roles), limits.roots or None),
+            folder=limits.folder,
+        )
+
+
+def local_caller(config: Config, limits: Narrowing, via: str) -> Caller:
+    admin = Caller(config, LOCAL_OWNER, "admin", (config.role("admin"),), (config.keys.sqlite.roots,), "/", via)
+    return admin.narrowed(limits)
+
+
+def token_caller(config: Config, name: str, role_name: str, via: str) -> Caller:
+    """Raises `ConfigError` for a role that no longer exists."""
+    role, own_folder = config.role(role_name), os.path.join(config.state.data, name)
+    root_limits = (config.keys.sqlite.roots, role.roots)
+    # A remote client's word on its roots can narrow where it goes, and never widen it.
+    if not any(isinstance(roots, list) for roots in root_limits):
+        config.state.make(config.state.data, own_folder)
+        root_limits = ([own_folder], None)
+    return Caller(config, name, role_name, (role,), root_limits, own_folder, via)

@@ -1,0 +1,24 @@
+"""`allow_hosts` and a role's `hosts`, applied to the address that is really connected to."""
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+_ADDRESS_GLOB = re.compile(r"[\d.*?]+")
+
+
+def is_allowed(name: str, address: str, fences: Sequence[Sequence[str]]) -> bool:
+    """Some entry of every fence must admit it."""
+    ip = ipaddress.ip_address(address.partition("%")[0])
+    ip = getattr(ip, "ipv4_mapped", None) or ip
+    return all(any(_admits(entry, name, ip) for entry in fence) for fence in fences)
+
+
+def _admits(entry: str, name: str, ip: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:
+    try:
+        return ip in ipaddress.ip_network(entry, strict=False)
+    except ValueError:
+        # Tried on the name, 10.0.0.* would admit 10.0.0.1.elsewhere.example.
+        subject = str(ip) if _ADDRESS_GLOB.fullmatch(entry) else name.lower().removesuffix(".")
+        return fnmatchcase(subject, entry.lower())

@@ -1,0 +1,77 @@
+"""A role's `commands` and `confirm`, applied to every way of typing."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from keepline.protocol.dialogue import Answer, command_lines
+from keepline.protocol.errors import ToolError
+from keepline.supervisor.config.keys import Role
+
+_MAX_GUARDED_CHARACTERS = 4096
+# A device that strips the eighth bit takes 0x8d for Enter, so such bytes count as control characters too.
+_CONTROL = re.compile(rb"[\x00-\x1f\x7f-\x9f\xff]")
+
+
+class Stroke(NamedTuple):
+    """A line, part of one, or a key."""
+
+    text: str = ""
+    is_entered: bool = True
+    key: str | None = None
+
+    def __str__(self) -> str:
+        return f"<{self.key}>" if self.key else self.text if self.is_entered else f"{self.text}<no Enter>"
+
+
+def strokes_of(command: str | None, key: str | None = None, *, enter: bool = True) -> list[Stroke]:
+    if key is not None:
+        return [Stroke()] if key == "enter" else [Stroke(is_entered=False, key=key)]
+    if command is None:
+        return []
+    *whole, last = command_lines(command + "\0")
+    last = last.removesuffix("\0")
+    return [*map(Stroke, whole), *([Stroke(last, enter)] if last or enter else [])]
+
+
+def strokes_of_run(command: str | None, key: str | None, answers: Iterable[Answer] | None) -> list[Stroke]:
+    typed = strokes_of(None, key) if key else [*map(Stroke, command_lines(command or ""))]
+    return [*typed, *(stroke for answer in answers or () for stroke in strokes_of(answer.send, answer.key))]
+
+
+def needing_a_yes(roles: Sequence[Role], strokes: Sequence[Stroke], encoding: str, *, half_typed: bool) -> list[Stroke]:
+    """The strokes that a person must confirm. Raises `denied` if `commands` forbids any."""
+    fences = [role.commands for role in roles if role.commands is not None]
+    confirm = [pattern for role in roles for pattern in role.confirm]
+    if not fences and not confirm:
+        return []
+    doubtful = []
+    for stroke in strokes:
+        if stroke.key == "ctrl-c":
+            continue
+        # What the device will make of these cannot be known from the text.
+        if reason := _why_opaque(stroke, encoding, half_typed):
+            if fences:
+                raise ToolError("denied", f"this role may type only whole, plain lines, and {reason}")
+            doubtful.append(stroke)
+            continue
+        for fence in fences:
+            if not any(re.fullmatch(pattern, stroke.text) for pattern in fence):
+                raise ToolError("denied", f"this role may type only lines that match one of: {', '.join(fence)}")
+        if any(re.fullmatch(pattern, " ".join(stroke.text.split()), re.IGNORECASE) for pattern in confirm):
+            doubtful.append(stroke)
+    return doubtful
+
+
+def _why_opaque(stroke: Stroke, encoding: str, half_typed: bool) -> str | None:
+    if stroke.key:
+        return "no key but enter and ctrl-c"
+    if not stroke.is_entered:
+        return "this one has no Enter"
+    if half_typed:
+        return "part of a line is already typed on this session; send ctrl-c first"
+    if len(stroke.text) > _MAX_GUARDED_CHARACTERS:
+        return f"this one is longer than {_MAX_GUARDED_CHARACTERS} characters"
+    if _CONTROL.search(stroke.text.encode(encoding, "replace")):
+        return "this one holds a control character, or a byte that a 7-bit device would take for one"
+    return None

@@ -1,0 +1,95 @@
+"""Takes over the sessions whose supervisor has gone.
+
+The old worker only hands over its descriptors. A worker of this release then takes its place, as after any crash, so
+an upgrade needs nothing of the old one but the handover and the shared memory, and both carry a version.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+
+import msgspec
+import trio
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.frames import FrameReader
+from keepline.protocol.ring import UnknownFormat
+from keepline.protocol.session import HANDOVER_VERSION, Handover
+from keepline.protocol.sockets import peer_pid, short_path
+from keepline.supervisor.actors.registry import Registry
+from keepline.supervisor.actors.seats import Seat
+from keepline.supervisor.actors.session import Session, Surroundings
+from keepline.supervisor.events import log
+
+_AT_ONCE = 16
+_HANDOVER_S = 10
+
+
+async def adopt_all(around: Surroundings, registry: Registry) -> None:
+    folder = around.config.state.sessions
+    names = os.listdir(folder)
+
+    async def adopt_some() -> None:
+        while names:
+            await _adopt(f"{folder}/{names.pop()}", around, registry)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(_AT_ONCE):
+            nursery.start_soon(adopt_some)
+
+
+async def _adopt(path: str, around: Surroundings, registry: Registry) -> None:
+    descriptors: list[int] = []
+    try:
+        with trio.fail_after(_HANDOVER_S):
+            handover = await _receive(path, descriptors)
+        if handover.version > HANDOVER_VERSION:
+            raise UnknownFormat("a later release made it")
+        device = socket.socket(fileno=os.dup(descriptors[1])) if descriptors[1:] else None
+        session = Session(around, descriptors[0], handover.secrets, device, path)
+        del descriptors[0]
+        await session.start()
+    except (ConnectionError, FileNotFoundError):  # its worker is gone too
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+    except (OSError, ToolError, UnknownFormat, trio.TooSlowError, msgspec.DecodeError) as error:
+        log.error("the session at %s is left to its worker: %r", path, error)
+    else:
+        _resume(session, around, registry)
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _resume(session: Session, around: Surroundings, registry: Registry) -> None:
+    ring, settings = session.ring, session.settings
+    if not ring.logged_in or settings.fleet:
+        session.close("the call that opened it ended with the last supervisor")
+        return
+    if ring.logged_in != ring.connection:
+        session.drop("Keepline restarted during its login")
+    if device := around.config.inventory.devices.get(settings.device or ""):
+        session.seat = around.seats.occupy(Seat(device, settings.opened_at))
+    registry.admit(session, "adopted, on")
+
+
+async def _receive(path: str, descriptors: list[int]) -> Handover:
+    with socket.socket(socket.AF_UNIX) as worker, short_path(path) as address:
+        worker.setblocking(False)
+        worker.connect(address)
+        if pid := peer_pid(worker):
+            os.kill(pid, signal.SIGCONT)  # a worker that was stopped could not answer
+        frames = FrameReader()
+        while True:
+            await trio.lowlevel.wait_readable(worker)
+            data, received, flags, _ = socket.recv_fds(worker, 1 << 16, 2)
+            descriptors += received
+            for descriptor in received:
+                os.set_inheritable(descriptor, False)
+            if flags & socket.MSG_CTRUNC:
+                raise OSError("too many open files")
+            if not data:
+                raise ConnectionError
+            for body in frames.feed(data):
+                return msgspec.json.decode(body, type=Handover)

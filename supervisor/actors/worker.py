@@ -1,0 +1,153 @@
+"""One supervised process, from its fork to its end: a session's worker, a pool's, or the spawner."""
+
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Callable, Sequence
+
+import msgspec
+import trio
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.frames import FrameError, FrameReader, frame
+from keepline.protocol.messages import (
+    Cancel,
+    Committing,
+    Dropped,
+    Failure,
+    FromWorker,
+    Notice,
+    Progress,
+    Reply,
+    Request,
+    Terms,
+)
+from keepline.supervisor.actors.outlet import Outlet
+from keepline.supervisor.events import log
+
+# A worker that misses a deadline by this much is hung.
+HUNG_AFTER_S = 2
+
+_decode = msgspec.json.Decoder(FromWorker).decode
+_encode = msgspec.json.Encoder().encode
+
+
+class WorkerDied(Exception):
+    pass
+
+
+def request_for(request_id: int, arguments: object, terms: Terms | None = None, cursor: int = 0) -> Request:
+    return Request(request_id, type(arguments).__name__, msgspec.Raw(_encode(arguments)), terms, cursor)
+
+
+class Pending:
+    """A request that a worker has been given."""
+
+    __slots__ = ("answer", "is_committing", "on_progress", "settled")
+
+    def __init__(self, on_progress: Callable[[str], None] | None) -> None:
+        self.on_progress = on_progress
+        self.settled = trio.Event()  # by an answer, or by the worker's death
+        self.answer: Reply | Failure | None = None
+        self.is_committing = False
+
+    async def settles_within(self, patience_s: float) -> bool:
+        # The second wait is for when it was the supervisor that stood still, and the answer lies unread in the pipe.
+        for seconds in (patience_s, 0.05):
+            with trio.move_on_after(seconds):
+                await self.settled.wait()
+                return True
+        return False
+
+    def reply(self) -> Reply:
+        if self.answer is None:
+            raise WorkerDied
+        if isinstance(self.answer, Failure):
+            raise ToolError(self.answer.code, self.answer.message, **self.answer.details)
+        return self.answer
+
+
+class Worker:
+    def __init__(self, pid: int, pipe: socket.socket, lifeline: int | None, nursery: trio.Nursery) -> None:
+        pipe.setblocking(False)
+        self.pid = pid
+        self.ended = trio.Event()
+        self.died_before_reading = False  # so it cannot have begun its last request
+        self.on_news: Callable[[Dropped | Notice], None] = lambda _: None
+        self._pipe = pipe
+        self._lifeline = lifeline
+        self._outlet = Outlet(pipe.fileno(), nursery)
+        self._pending: dict[int, Pending] = {}
+        nursery.start_soon(self._listen, name=f"worker {pid}")
+
+    def submit(
+        self, request: Request, descriptors: Sequence[int] = (), on_progress: Callable[[str], None] | None = None
+    ) -> Pending:
+        """Descriptors can go only to a worker that has read all else."""
+        pending, data = Pending(on_progress), frame(request)
+        if self.ended.is_set():
+            self.died_before_reading = True
+            pending.settled.set()
+            return pending
+        if descriptors:
+            with contextlib.suppress(ConnectionError):
+                data = data[socket.send_fds(self._pipe, [data], descriptors) :]
+        self._pending[request.id] = pending
+        self._outlet.write(data)
+        self.died_before_reading = self._outlet.is_broken
+        return pending
+
+    def cancel(self, request_id: int) -> None:
+        self._outlet.write(frame(Cancel(request_id)))
+
+    def forget(self, request_id: int) -> None:
+        self._pending.pop(request_id, None)
+
+    def dismiss(self) -> None:
+        """It finds the end of its pipe, and ends in good order."""
+        with contextlib.suppress(OSError):
+            self._pipe.shutdown(socket.SHUT_WR)
+
+    def kill(self) -> None:
+        if not self.ended.is_set():  # after that, its pid may be another's
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    async def _listen(self) -> None:
+        frames, descriptor = FrameReader(), self._pipe.fileno()
+        try:
+            while True:
+                await trio.lowlevel.wait_readable(descriptor)
+                if not (data := os.read(descriptor, 1 << 18)):
+                    break
+                for body in frames.feed(data):
+                    self._hear(_decode(body))
+        except ConnectionError:  # how the kernel says that the other end closed with data unread
+            self.died_before_reading = True
+        except (FrameError, msgspec.DecodeError, UnicodeDecodeError):
+            log.exception("worker %d sent something that is no message", self.pid)
+            self.kill()
+        finally:
+            self._outlet.close()
+            self._pipe.close()
+            if self._lifeline is not None:
+                os.close(self._lifeline)
+            self.ended.set()
+            for pending in self._pending.values():
+                pending.settled.set()
+
+    def _hear(self, message: FromWorker) -> None:
+        if isinstance(message, Dropped | Notice):
+            self.on_news(message)
+        elif (pending := self._pending.get(message.id)) is None:
+            return
+        elif isinstance(message, Committing):
+            pending.is_committing = True
+        elif isinstance(message, Progress):
+            if pending.on_progress:
+                pending.on_progress(message.message)
+        else:
+            del self._pending[message.id]
+            pending.answer = message
+            pending.settled.set()

@@ -1,0 +1,58 @@
+"""`keepline stop` and `keepline restart`."""
+
+import contextlib
+import glob
+import os
+import signal
+import socket
+import sys
+import time
+
+from keepline.protocol.sockets import peer_pid, short_path
+from keepline.supervisor.cli.daemon_client import bound, require
+from keepline.supervisor.cli.options import Options, Refusal
+from keepline.supervisor.daemon.lock import holder, try_lock
+
+_STOP_WITHIN_S = 30
+
+
+def stop(options: Options) -> int:
+    state, deadline, signalled = options.state, time.monotonic() + _STOP_WITHIN_S, None
+    while os.path.isdir(state.path) and try_lock(state) is None:
+        if (pid := holder(state)) and pid != signalled:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(signalled := pid, signal.SIGTERM)
+        if time.monotonic() > deadline:
+            raise Refusal(f"the daemon (pid {pid}) has not ended in {_STOP_WITHIN_S} s; see {state.log}")
+        time.sleep(0.02)
+    orphans = sum(map(_end_orphan, glob.glob(f"{glob.escape(state.sessions)}/*")))
+    if not signalled:
+        print(
+            "keepline: no daemon was running" + f"; ended {orphans} orphaned sessions" * bool(orphans), file=sys.stderr
+        )
+    return 0
+
+
+def restart(options: Options) -> int:
+    daemon = require(options)
+    daemon.request("keepline/restart", {})
+    with contextlib.suppress(ConnectionError):
+        daemon.lines.read()  # it closes with the old process
+    sessions = bound(require(options), options).result("server_status")["sessions"]
+    print(f"keepline: restarted, with {sessions} sessions", file=sys.stderr)
+    return 0
+
+
+def _end_orphan(path: str) -> bool:
+    """Ends a worker that waits for a supervisor which will not come."""
+    try:
+        with socket.socket(socket.AF_UNIX) as worker, short_path(path) as address:
+            worker.connect(address)
+            if pid := peer_pid(worker):
+                os.kill(pid, signal.SIGKILL)
+            return bool(pid)
+    except (ConnectionError, ProcessLookupError, FileNotFoundError):
+        return False
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)

@@ -1,0 +1,119 @@
+"""The command line's end of the daemon's Unix socket.
+
+A connection may open with one greeting of Keepline's own (see `daemon.local`); after `keepline/bind` it is plain MCP.
+"""
+
+import socket
+import sys
+import time
+from typing import Any
+
+import msgspec
+
+from keepline.protocol.sockets import short_path
+from keepline.supervisor.cli.options import Options, Refusal
+from keepline.supervisor.folders import named_config_file
+
+_START_WITHIN_S = 30
+_ENVELOPE = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
+
+
+class DaemonGone(Refusal):
+    pass
+
+
+class DaemonClient:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self.lines = connection.makefile("rb")
+
+    def request(self, method: str, params: dict[str, Any]) -> Any:
+        try:
+            self.socket.sendall(
+                msgspec.json.encode({"jsonrpc": "2.0", "id": 0, "method": method, "params": params}) + b"\n"
+            )
+            line = self.lines.readline()
+        except ConnectionError:
+            line = b""
+        if not line.endswith(b"\n"):
+            raise DaemonGone("the daemon went away before it answered; its log is in the state folder")
+        if "error" in (reply := msgspec.json.decode(line)):
+            raise Refusal(reply["error"]["message"])
+        return reply["result"]
+
+    def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, bool]:
+        """The result or the error as JSON, and whether the call succeeded."""
+        result = self.request("tools/call", {"name": tool, "arguments": arguments, "_meta": _ENVELOPE})
+        return result["content"][0]["text"], not result["isError"]
+
+    def result(self, tool: str, **arguments: Any) -> Any:
+        text, succeeded = self.call(tool, arguments)
+        if not succeeded:
+            raise Refusal(msgspec.json.decode(text)["error"]["message"])
+        return msgspec.json.decode(text)
+
+    def close(self) -> None:
+        self.lines.close()
+        self.socket.close()
+
+
+def reach(options: Options) -> DaemonClient | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with short_path(path := options.state.socket) as address:
+            connection.connect(address)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+            return None
+        raise Refusal(f"cannot reach the daemon at {path}: {error.strerror or error}") from None
+    return DaemonClient(connection)
+
+
+def require(options: Options) -> DaemonClient:
+    if daemon := reach(options):
+        return daemon
+    raise Refusal(f"no daemon runs in {options.state.path}; start one with `keepline serve` or `keepline relay`")
+
+
+def bound(daemon: DaemonClient, options: Options) -> DaemonClient:
+    daemon.request("keepline/bind", options.narrowing())
+    return daemon
+
+
+def reach_or_start(options: Options) -> DaemonClient:
+    deadline = time.monotonic() + _START_WITHIN_S
+    while True:
+        try:
+            if daemon := reach(options):
+                return bound(daemon, options)
+            _start(options)
+        except DaemonGone:
+            time.sleep(0.05)  # it was on its way out
+        if time.monotonic() > deadline:
+            raise Refusal(f"the daemon did not start in {_START_WITHIN_S} s; see {options.state.log}")
+
+
+def _start(options: Options) -> None:
+    """This connection's own limits are not passed on: they must never become the daemon's."""
+    import subprocess
+
+    from keepline.supervisor.daemon.lock import ALREADY_RUNNING
+
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "keepline.supervisor",
+        "serve",
+        "--detach",
+        "--state-dir",
+        options.state.path,
+    ]
+    command += ["--config", file] if (file := named_config_file(options.config)) else []
+    command += ["--log-level", options.log_level] if options.log_level else []
+    started = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd="/")
+    if started.returncode == ALREADY_RUNNING:
+        time.sleep(0.05)
+    elif started.returncode:
+        raise Refusal(f"the daemon could not start: {started.stderr.strip().removeprefix('keepline: ')}")

@@ -1,0 +1,1 @@
+"""The config file: its `keys`, `loading` it, and the `inventory` and `secrets` that it names."""

@@ -1,0 +1,107 @@
+"""The devices that can be reached by name: `[devices.*]` in the config file, and the rows of a CSV file."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from keepline.protocol.errors import ToolError, suggest
+from keepline.protocol.tables import read_table
+from keepline.protocol.telnet import Connect
+from keepline.supervisor.config.secrets import SecretSource
+from keepline.supervisor.decoding import decode
+
+SECRET_NAMES = ("password", "enable_password")
+
+
+class _Sharing(Struct):
+    groups: list[str] = []
+    max_sessions: Annotated[int, Meta(ge=1)] | None = None
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    connect: Connect  # its own arguments for telnet_connect
+    groups: list[str]
+    max_sessions: int | None
+    secrets: dict[str, SecretSource]
+
+    def answers_to(self, pattern: str) -> bool:
+        return pattern == self.name or any(fnmatchcase(label, pattern) for label in (self.name, *self.groups))
+
+
+@dataclass(frozen=True)
+class Inventory:
+    devices: dict[str, Device]
+
+    def select(self, pattern: str) -> list[Device]:
+        """The device of that name, or else the members of a group, or what a glob matches."""
+        if pattern in self.devices:
+            return [self.devices[pattern]]
+        return [device for device in self.devices.values() if device.answers_to(pattern)]
+
+    def secret_files(self) -> set[str]:
+        return {source.file for device in self.devices.values() for source in device.secrets.values() if source.file}
+
+
+def no_such_device(pattern: str, known: list[Device]) -> ToolError:
+    labels = {label for device in known for label in (device.name, *device.groups)}
+    hint = "; telnet_devices lists them" if known else "; the inventory is empty, so add [devices.NAME] to the config"
+    return ToolError("invalid_argument", f'no device or group is called "{pattern}"{suggest(pattern, labels) or hint}')
+
+
+def read_inventory(tables: dict[str, dict[str, Any]], csv: str | None, located: Callable[[str], str]) -> Inventory:
+    devices = {name: _device(name, entry, f"devices.{name}", located) for name, entry in tables.items()}
+    for line, entry in _rows(csv) if csv else ():
+        try:
+            name = entry.pop("name", "")
+            if not name or name in devices:
+                raise ValueError(f'the device "{name}" is listed twice' if name else "the name is empty")
+            devices[name] = _device(name, entry, "", located)
+        except ValueError as error:
+            raise ValueError(f"{csv}, line {line}: {error}") from None
+    return Inventory(devices)
+
+
+def _device(name: str, entry: dict[str, Any], path: str, located: Callable[[str], str]) -> Device:
+    arguments, prefix = dict(entry), f"{path}." if path else ""
+    own = {key: arguments.pop(key) for key in _Sharing.__struct_fields__ if key in arguments}
+    sharing = decode(own, _Sharing, "key", path)
+    secrets = {
+        key: decode(arguments.pop(key), SecretSource, "key", prefix + key)
+        for key in SECRET_NAMES
+        if isinstance(arguments.get(key), dict)
+    }
+    for source in secrets.values():
+        source.file = source.file and located(source.file)
+    for key in arguments.keys() - (set(Connect.__struct_fields__) - {"device"}):
+        known = {*Connect.__struct_fields__, *_Sharing.__struct_fields__} - {"device"}
+        raise ValueError(f'unknown key "{prefix}{key}"{suggest(key, known)}')
+    if "host" not in arguments:
+        raise ValueError(f'the key "{prefix}host" is required')
+    return Device(name, decode(arguments, Connect, "key", path), sharing.groups, sharing.max_sessions, secrets)
+
+
+def _rows(csv: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row as its `[devices.NAME]` table would be. The column `password_env` stands for `password = {env = …}`."""
+    headers, rows = read_table(csv)
+    keys = [re.sub(r"[\s-]+", "_", header.strip().lower()) for header in headers]
+    if "name" not in keys:
+        raise ValueError(f'{csv} needs the columns "name" and "host"; it has {", ".join(headers)}')
+    for line, cells in rows:
+        entry: dict[str, Any] = {}
+        for key, cell in zip(keys, cells, strict=False):
+            secret, _, origin = key.rpartition("_")
+            if not (text := cell.strip()) or key in ("note", "notes", "comment", "description"):
+                continue
+            if secret in SECRET_NAMES and origin in ("env", "file"):
+                entry[secret] = {origin: text}
+            elif key in ("groups", "group"):
+                entry["groups"] = [group.strip() for group in re.split(r"[,;|\s]", text) if group.strip()]
+            else:
+                entry[key] = text
+        yield line, entry

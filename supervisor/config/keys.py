@@ -1,0 +1,112 @@
+"""Every key of the config file, with its default. docs/configuration.md explains each."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+_Count = Annotated[int, Meta(ge=1)]
+_Seconds = Annotated[float, Meta(ge=0.001, le=1e9)]
+Roots = list[str] | Literal["client"] | None
+
+
+class Section(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class TelnetKeys(Section):
+    buffer_bytes: Annotated[int, Meta(ge=4096, le=1 << 30)] = 1 << 20
+    max_sessions: _Count = 4096
+    allow_hosts: list[str] | None = None
+    write_timeout_s: _Seconds = 10
+    dead_link_s: Annotated[int, Meta(ge=2, le=32_000)] = 120
+    keep_closed_s: _Seconds = 3600
+    max_backoff_s: _Seconds = 15
+    record: bool = False
+    inventory: str | None = None
+    platforms: list[str] = []
+    templates: list[str] = []
+
+
+class RecordingKeys(Section):
+    max_bytes: Annotated[int, Meta(ge=1 << 16)] = 2 << 30
+    max_age_s: _Seconds = 30 * 86_400
+
+
+class SqliteKeys(Section):
+    roots: Roots = None
+    max_workers: _Count = 32
+    memory_bytes: Annotated[int, Meta(ge=16 << 20)] = 1 << 30
+
+
+class LimitKeys(Section):
+    message_bytes: Annotated[int, Meta(ge=1024, le=256 << 20)] = 16 << 20
+    message_depth: Annotated[int, Meta(ge=8, le=200)] = 64
+    result_bytes: Annotated[int, Meta(ge=1024, le=512 << 20)] = 64 << 20
+    wait_s: _Seconds = 3600
+    calls_in_flight: _Count = 1024
+    connections: _Count = 1024
+    token_sessions: _Count = 1024
+    token_calls: _Count = 1024
+
+
+class AuditKeys(Section):
+    enabled: bool | None = None  # by default the daemon keeps one, and stdio does not
+    max_bytes: Annotated[int, Meta(ge=1024)] = 16 << 20
+    keep_files: _Count = 8
+
+
+class ServerKeys(Section):
+    log_format: Literal["text", "json"] = "text"
+    direct_calls: bool = True
+    node: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,32}$")] | None = None
+    orphan_s: _Seconds = 3600
+    approval_s: _Seconds = 300
+
+
+class NetworkKeys(Section):
+    http: str | None = None
+    ws: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    behind_proxy: bool = False
+    host_names: list[str] = []
+    origins: list[str] = []
+    client_timeout_s: _Seconds = 30
+
+
+class Role(Section):
+    """A key left out restricts nothing."""
+
+    tools: list[str] | None = None
+    devices: list[str] | None = None
+    hosts: list[str] | None = None
+    roots: Roots = None
+    commands: list[str] | None = None
+    confirm: list[str] = []
+    confirm_rows: Annotated[int, Meta(ge=0)] | None = None
+    read_only: bool = False
+    sees_all: bool = False
+    idle_timeout_s: _Seconds | None = None
+
+    def __post_init__(self) -> None:
+        for pattern in (*(self.commands or ()), *self.confirm):
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f'"{pattern}" is not a valid regular expression: {error}') from None
+
+
+class Keys(Section):
+    telnet: TelnetKeys = field(default_factory=TelnetKeys)
+    recording: RecordingKeys = field(default_factory=RecordingKeys)
+    sqlite: SqliteKeys = field(default_factory=SqliteKeys)
+    limits: LimitKeys = field(default_factory=LimitKeys)
+    audit: AuditKeys = field(default_factory=AuditKeys)
+    server: ServerKeys = field(default_factory=ServerKeys)
+    network: NetworkKeys = field(default_factory=NetworkKeys)
+    devices: dict[str, dict[str, Any]] = {}
+    roles: dict[str, Role] = {}
+
+
+BUILT_IN_ROLES = {"admin": Role(sees_all=True), "operator": Role(), "viewer": Role(read_only=True, sees_all=True)}

@@ -1,0 +1,122 @@
+"""Reads the config file and everything that it names, or says in one line what is wrong."""
+
+import ipaddress
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from keepline.protocol.errors import ToolError, suggest
+from keepline.protocol.platforms import Platform, builtin_platforms, load_platform
+from keepline.protocol.tables import read_text
+from keepline.supervisor.config.inventory import Inventory, read_inventory
+from keepline.supervisor.config.keys import BUILT_IN_ROLES, Keys, Role, Roots
+from keepline.supervisor.decoding import decode
+from keepline.supervisor.folders import StateFolder, default_config_file, named_config_file
+
+
+class ConfigError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Config:
+    """Every path in it is absolute."""
+
+    keys: Keys
+    state: StateFolder
+    inventory: Inventory
+    platforms: dict[str, Platform]  # the user's own
+    private_paths: tuple[str, ...]  # what no tool may read or write
+
+    def role(self, name: str) -> Role:
+        roles = BUILT_IN_ROLES | self.keys.roles
+        if name not in roles:
+            raise ConfigError(f'there is no role "{name}"; the roles are {", ".join(roles)}')
+        return roles[name]
+
+    def platform(self, name: str) -> Platform:
+        return _platform(name, self.platforms)
+
+
+def load_config(file: str | None, state: StateFolder) -> Config:
+    named = named_config_file(file)
+    path = named or default_config_file()
+    try:
+        text = read_text(path) if named or os.path.exists(path) else ""
+        return _assemble(decode(tomllib.loads(text), Keys, "key"), path, state)
+    except OSError as error:
+        raise ConfigError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}{_toml_hint(text, str(error))}") from None
+    except (ValueError, ToolError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _assemble(keys: Keys, path: str, state: StateFolder) -> Config:
+    folder = os.path.dirname(path)
+
+    def located(given: str) -> str:
+        return os.path.realpath(os.path.join(folder, os.path.expanduser(given)))
+
+    def located_roots(roots: Roots) -> Roots:
+        return [located(root) for root in roots] if isinstance(roots, list) else roots
+
+    telnet, network = keys.telnet, keys.network
+    for name in keys.roles.keys() & BUILT_IN_ROLES.keys():
+        raise ValueError(f"roles.{name} is built in; give your role another name")
+    keys.sqlite.roots = located_roots(keys.sqlite.roots)
+    for role in keys.roles.values():
+        role.roots = located_roots(role.roots)
+    for hosts in (telnet.allow_hosts, *(role.hosts for role in keys.roles.values())):
+        _check_networks(hosts or [])
+    telnet.inventory = telnet.inventory and located(telnet.inventory)
+    telnet.platforms = [located(given) for given in telnet.platforms]
+    telnet.templates = [located(given) for given in telnet.templates]
+    network.tls_cert = network.tls_cert and located(network.tls_cert)
+    network.tls_key = network.tls_key and located(network.tls_key)
+
+    platforms = _read_platforms(telnet.platforms)
+    inventory = read_inventory(keys.devices, telnet.inventory, located)
+    for device in inventory.devices.values():
+        try:
+            _platform(device.connect.platform or "generic", platforms)
+        except ToolError as error:
+            raise ValueError(f"device {device.name}: {error}") from None
+    # /proc would give away the supervisor's environment, and with it secrets.
+    private = {path, default_config_file(), state.path, telnet.inventory, network.tls_key, "/proc"}
+    private |= {*telnet.platforms, *inventory.secret_files()}
+    return Config(keys, state, inventory, platforms, tuple(sorted({os.path.realpath(p) for p in private if p})))
+
+
+def _platform(name: str, own: dict[str, Platform]) -> Platform:
+    if platform := own.get(name) or builtin_platforms().get(name):
+        return platform
+    known = sorted({*own, *builtin_platforms()})
+    hint = suggest(name, known) or f"; the platforms are {', '.join(known)}"
+    raise ToolError("invalid_argument", f'platform "{name}" is not known{hint}')
+
+
+def _read_platforms(places: list[str]) -> dict[str, Platform]:
+    platforms: dict[str, Platform] = {}
+    for place in map(Path, places):
+        for file in sorted(place.glob("*.toml")) if place.is_dir() else [place]:
+            try:
+                platforms[file.stem] = load_platform(read_text(file), file.stem, platforms)
+            except ValueError as error:
+                raise ValueError(f"{file}: {error}") from None
+    return platforms
+
+
+def _check_networks(hosts: list[str]) -> None:
+    for entry in hosts:
+        if "/" in entry:
+            ipaddress.ip_network(entry, strict=False)
+
+
+def _toml_hint(text: str, problem: str) -> str:
+    if any(quote in text for quote in "“”‘’"):
+        return "; the file has curly quotes, and TOML needs straight ones"
+    if "'\\'" in problem or "hex value" in problem:
+        return "; put a path or a pattern that has a backslash in 'single quotes'"
+    return ""

@@ -1,0 +1,88 @@
+"""The root of the supervision tree: what every call works with, started and stopped in order."""
+
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+
+import trio
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.messages import Terms
+from keepline.protocol.text import SweepRecordings
+from keepline.supervisor.access.approvals import Approvals
+from keepline.supervisor.access.audit import AuditLog, AuditRecord
+from keepline.supervisor.actors.adoption import adopt_all
+from keepline.supervisor.actors.launch import Launched
+from keepline.supervisor.actors.pool import Housekeeping, Job, Pool
+from keepline.supervisor.actors.registry import Registry
+from keepline.supervisor.actors.seats import Seats
+from keepline.supervisor.actors.session import Surroundings
+from keepline.supervisor.actors.spawner import Spawner
+from keepline.supervisor.config.loading import Config
+from keepline.supervisor.config.secrets import SecretReader
+from keepline.supervisor.events import SessionEvent, Topic, log, log_event
+
+_SWEEP_EVERY_S = 3600
+
+
+class Core:
+    def __init__(self, config: Config, launched: Launched, nursery: trio.Nursery, *, is_daemon: bool) -> None:
+        keys = config.keys
+        self.config = config
+        self.nursery = nursery
+        self.is_daemon = is_daemon
+        self.is_audited = is_daemon if keys.audit.enabled is None else keys.audit.enabled
+        self.started_at = time.monotonic()
+        self.session_events = Topic[SessionEvent]()
+        self.finished_calls = Topic[AuditRecord]()
+        self.restarts = 0
+        self.token_calls: dict[str, int] = {}
+        self.spawner = Spawner(launched, nursery)
+        self.seats = Seats()
+        self.around = Surroundings(config, self.spawner, self.seats, self.session_events, nursery, is_daemon)
+        self.registry = Registry(self.around)
+        self.sqlite = Pool("sqlite", keys.sqlite.max_workers, self.spawner, nursery, is_shared=is_daemon)
+        self.text = Pool("text", max(6, os.cpu_count() or 1), self.spawner, nursery, is_shared=is_daemon)
+        self.secrets = SecretReader()
+        self.approvals = Approvals(keys.server.approval_s)
+
+    async def stop_pools(self) -> None:
+        await self.sqlite.close()
+        await self.text.close()
+        self.spawner.stop()
+
+    def note(self, event: SessionEvent) -> None:
+        self.restarts += event.kind == "restarted"
+        log_event(event)
+
+
+@asynccontextmanager
+async def open_core(config: Config, launched: Launched, *, is_daemon: bool = False) -> AsyncIterator[Core]:
+    """Leaving it in good order ends every session. A daemon that fails leaves them to be adopted."""
+    async with trio.open_nursery() as nursery:
+        core = Core(config, launched, nursery, is_daemon=is_daemon)
+        with ExitStack() as listeners:
+            listeners.enter_context(core.session_events.listening(core.note))
+            if core.is_audited:
+                listeners.enter_context(core.finished_calls.listening(AuditLog(config.state, config.keys.audit).write))
+            nursery.start_soon(core.sqlite.warm)
+            nursery.start_soon(_sweep_recordings, core)
+            if is_daemon:
+                config.state.make(config.state.sessions)
+                await adopt_all(core.around, core.registry)
+            yield core
+            core.registry.close_all()
+            await core.stop_pools()
+        nursery.cancel_scope.cancel()
+
+
+async def _sweep_recordings(core: Core) -> None:
+    sweep = SweepRecordings(core.config.state.recordings, core.config.keys.recording.max_age_s)
+    while True:
+        try:
+            if os.path.isdir(sweep.folder):
+                await core.text.run(Job(sweep, Terms(timeout_s=600), Housekeeping()))
+        except ToolError as error:
+            log.warning("old recordings were not removed: %s", error)
+        await trio.sleep(_SWEEP_EVERY_S)

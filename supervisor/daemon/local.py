@@ -1,0 +1,173 @@
+"""The Unix socket, which only the daemon's own user can open.
+
+A connection is plain MCP, unless its first line is one of Keepline's greetings:
+
+    keepline/bind     narrows the connection, and goes on as MCP
+    keepline/follow   streams a session's output, as lines of {"text"} and a last {"ending"}
+    keepline/restart  replaces the daemon
+"""
+
+import codecs
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import trio
+
+from keepline.protocol.errors import ToolError
+from keepline.supervisor.access.caller import Caller, Narrowing
+from keepline.supervisor.actors.outlet import Outlet
+from keepline.supervisor.actors.session import Session
+from keepline.supervisor.cli.options import Refusal
+from keepline.supervisor.config.loading import ConfigError
+from keepline.supervisor.events import log
+from keepline.supervisor.frontend.jsonrpc import INVALID_REQUEST, Oversized, RequestId, error_reply
+from keepline.supervisor.frontend.server import Frontend
+from keepline.supervisor.frontend.streams import Lines, read_lines, serve_stream
+from keepline.supervisor.tools.call import Call, Client
+from keepline.supervisor.tools.pipeline import guarded
+from keepline.supervisor.tools.reading import wait_for_output
+from keepline.supervisor.tools.sessions import find
+from keepline.supervisor.tools.table import TOOLS
+
+_FOLLOW_FROM_BYTES_BACK = 2048
+_FOLLOW_PIECE_BYTES = 64 << 10
+_FOLLOW_WAIT_S = 3600
+_ACCEPT_PAUSE_S = 0.1
+
+
+class _Greeting(msgspec.Struct):
+    id: RequestId
+    method: str
+    params: dict[str, Any] = {}
+
+
+class _Follow(msgspec.Struct):
+    session_id: str
+    limits: Narrowing
+
+
+class _Visitor(msgspec.Struct):
+    greeting: _Greeting
+    lines: Lines
+    outlet: Outlet
+
+    def tell(self, message: object) -> None:
+        self.outlet.write(msgspec.json.encode(message) + b"\n")
+
+    def welcome(self, result: dict[str, Any] | None = None) -> None:
+        self.tell({"jsonrpc": "2.0", "id": self.greeting.id, "result": result or {}})
+
+
+class LocalSocket:
+    def __init__(self, frontend: Frontend, caller: Caller, restart: Callable[[], None]) -> None:
+        self._frontend = frontend
+        self._caller = caller
+        self._restart_daemon = restart
+        self._limits = caller.config.keys.limits
+        self._greetings: dict[str, Callable[[_Visitor], Awaitable[None]]] = {
+            "keepline/bind": self._bind,
+            "keepline/follow": self._follow,
+            "keepline/restart": self._restart,
+        }
+
+    async def serve(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        async with trio.open_nursery() as nursery:
+            while True:
+                await trio.lowlevel.wait_readable(listener)
+                try:
+                    connection, _ = listener.accept()
+                except OSError:  # out of descriptors: the client waits in the queue
+                    await trio.sleep(_ACCEPT_PAUSE_S)
+                else:
+                    nursery.start_soon(self._serve_one, connection, len(nursery.child_tasks))
+
+    async def _serve_one(self, connection: socket.socket, others: int) -> None:
+        connection.setblocking(False)
+        try:
+            with connection:
+                async with (
+                    trio.open_nursery() as nursery,
+                    contextlib.aclosing(read_lines(connection.fileno(), self._limits.message_bytes)) as lines,
+                ):
+                    outlet = Outlet(connection.fileno(), nursery)
+                    if others >= self._limits.connections:
+                        refusal = f"the daemon has {others} connections (limits.connections); close some"
+                        outlet.write(msgspec.json.encode(error_reply(None, INVALID_REQUEST, refusal)) + b"\n")
+                        with trio.move_on_after(1):  # closing on an unread request would discard the refusal
+                            await anext(lines, None)
+                    elif (first := await anext(lines, None)) is not None:
+                        await self._greet(first, lines, outlet)
+                    nursery.cancel_scope.cancel()
+        except Exception:
+            log.exception("a local connection failed")  # and must take no other with it
+
+    async def _greet(self, first: bytes | Oversized, lines: Lines, outlet: Outlet) -> None:
+        greeting = None
+        with contextlib.suppress(ValueError, RecursionError):
+            greeting = msgspec.json.decode(first, type=_Greeting) if isinstance(first, bytes) else None
+        if not greeting or greeting.method not in self._greetings:
+            await serve_stream(self._frontend, replace(self._caller), _again(first, lines), outlet)
+            return
+        visitor = _Visitor(greeting, lines, outlet)
+        try:
+            await self._greetings[greeting.method](visitor)
+        except (ConfigError, Refusal, ToolError, msgspec.ValidationError) as error:
+            visitor.tell(error_reply(greeting.id, INVALID_REQUEST, str(error)))
+
+    async def _bind(self, visitor: _Visitor) -> None:
+        caller = self._caller.narrowed(msgspec.convert(visitor.greeting.params, Narrowing))
+        visitor.welcome()
+        await serve_stream(self._frontend, caller, visitor.lines, visitor.outlet)
+
+    async def _restart(self, visitor: _Visitor) -> None:
+        self._restart_daemon()
+        visitor.welcome()
+
+    async def _follow(self, visitor: _Visitor) -> None:
+        request = msgspec.convert(visitor.greeting.params, _Follow)
+        call = Call(self._frontend.core, self._caller.narrowed(request.limits), Client())
+        with guarded(call, TOOLS["telnet_history"], "watch"):
+            session = find(call, request.session_id)
+        visitor.welcome()
+        descriptor = visitor.outlet.descriptor
+        await trio.lowlevel.wait_readable(descriptor)  # the client says when it is ready
+        async with trio.open_nursery() as nursery:
+
+            async def until_it_leaves() -> None:
+                async for _ in visitor.lines:
+                    pass
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(until_it_leaves)
+            await _stream_output(session, visitor)
+            await visitor.outlet.has_room(0)
+            nursery.cancel_scope.cancel()
+
+
+async def _stream_output(session: Session, visitor: _Visitor) -> None:
+    decoder = codecs.getincrementaldecoder(session.settings.encoding)("replace")
+    position = 0 if session.is_closed else session.ring.end - _FOLLOW_FROM_BYTES_BACK
+    while not session.is_closed:
+        position = max(position, session.ring.start)
+        start, data = session.ring.snapshot(position, position + _FOLLOW_PIECE_BYTES)
+        position = start + len(data)
+        if data:
+            visitor.tell({"text": decoder.decode(data)})
+            await visitor.outlet.has_room()
+            await trio.lowlevel.checkpoint()
+        elif session.phase == "inactive":
+            break
+        else:
+            await wait_for_output(session, position, _FOLLOW_WAIT_S)
+    visitor.tell({"ending": f"the session has ended: {session.close_reason}"})
+
+
+async def _again(first: bytes | Oversized, lines: Lines) -> AsyncIterator[bytes | Oversized]:
+    yield first
+    async for line in lines:
+        yield line

@@ -1,0 +1,67 @@
+"""MCP over a byte stream, one message to a line: stdio and the Unix socket."""
+
+import os
+import signal
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+
+import trio
+
+from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.actors.outlet import Outlet
+from keepline.supervisor.frontend.connection import GRACE_AT_END_S, open_connection
+from keepline.supervisor.frontend.jsonrpc import LineReader, Oversized
+from keepline.supervisor.frontend.server import Frontend
+
+Lines = AsyncIterator[bytes | Oversized]
+
+
+async def read_lines(descriptor: int, max_bytes: int) -> AsyncGenerator[bytes | Oversized, None]:
+    """With a checkpoint between any two."""
+    reader, data, can_wait = LineReader(max_bytes), b"\n", True
+    while data:
+        try:
+            await (trio.lowlevel.wait_readable(descriptor) if can_wait else trio.lowlevel.checkpoint())
+            data = os.read(descriptor, 1 << 18)
+        except PermissionError:  # epoll refuses a regular file, which never blocks
+            can_wait = False
+            continue
+        except BlockingIOError:
+            continue
+        except OSError:
+            data = b""
+        for number, line in enumerate(reader.feed(data or b"\n")):
+            if number:
+                await trio.lowlevel.checkpoint()
+            yield line
+
+
+async def serve_stream(frontend: Frontend, caller: Caller, lines: Lines, outlet: Outlet) -> None:
+    async with open_connection(frontend, caller, outlet) as connection:
+        async for line in lines:
+            await connection.receive(line)
+            if outlet.is_broken:
+                return
+        if outlet.has_reader():  # else a read would consume what nobody will see
+            await connection.finish()
+            with trio.move_on_after(GRACE_AT_END_S):
+                await outlet.has_room(0)
+
+
+async def serve_stdio(frontend: Frontend, caller: Caller, source: int, sink: int) -> None:
+    was_blocking = os.get_blocking(sink)
+    os.set_blocking(sink, False)
+    try:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+            async with trio.open_nursery() as nursery:
+
+                async def stop_on_signal() -> None:
+                    await anext(signals)
+                    nursery.cancel_scope.cancel()
+
+                nursery.start_soon(stop_on_signal)
+                async with aclosing(read_lines(source, caller.config.keys.limits.message_bytes)) as lines:
+                    await serve_stream(frontend, caller, lines, Outlet(sink, nursery))
+                nursery.cancel_scope.cancel()
+    finally:
+        os.set_blocking(sink, was_blocking)  # a terminal shares the setting with the shell

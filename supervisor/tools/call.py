@@ -1,0 +1,107 @@
+"""One call in flight: who made it, and the way back to the client."""
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.messages import Terms
+from keepline.protocol.paths import PathScope
+from keepline.supervisor.access.audit import Decision
+from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.core import Core
+
+_YES_FORM = {
+    "type": "object",
+    "properties": {"confirm": {"type": "boolean", "title": "Yes, go ahead"}},
+    "required": ["confirm"],
+}
+
+
+class ClientRefused(Exception):
+    """The client answered a question with an error."""
+
+
+class InputRequired(Exception):
+    """Ends a call with a question, as 2026-07-28 does it. `result` is the reply that carries the question."""
+
+    def __init__(self, result: dict[str, Any]) -> None:
+        self.result = result
+
+
+class Client:
+    """A client that can be asked nothing, such as the command line. The front-end has one that can."""
+
+    def offers(self, feature: str) -> bool:
+        return False
+
+    async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        """It may raise `InputRequired`, after which the call runs again from its start: so ask before acting."""
+        raise ClientRefused(method)
+
+    async def roots(self) -> list[str]:
+        return []
+
+    async def has_room(self) -> None:
+        return
+
+
+@dataclass(eq=False)
+class Call:
+    core: Core
+    caller: Caller
+    client: Client
+    tool: str = ""
+    given: Collection[str] = ()  # the arguments that the caller spelled out
+    status: str = ""  # for progress notifications
+    decision: Decision = "allowed"
+    target: str | None = None  # for the audit log, as is the next
+    text: str | None = None
+
+    @property
+    def owner(self) -> str:
+        return self.caller.owner
+
+    @property
+    def share(self) -> Hashable:
+        """A local client is a connection; a remote one is a token, however many connections it makes."""
+        return self.caller if self.caller.is_local else self.caller.owner
+
+    def report(self, progress: str) -> None:
+        self.status = progress
+
+    async def has_room(self) -> None:
+        await self.client.has_room()
+
+    async def path_scope(self, paths: Sequence[str]) -> PathScope:
+        if self.caller.needs_client_roots(paths) and self.client.offers("roots"):
+            return self.caller.paths_with(await self.client.roots())
+        return self.caller.paths
+
+    def terms(self, timeout_s: float, paths: PathScope | None = None) -> Terms:
+        keys = self.core.config.keys
+        return Terms(min(timeout_s, keys.limits.wait_s), keys.limits.result_bytes, keys.sqlite.memory_bytes, paths)
+
+    async def confirm(self, question: str) -> None:
+        """Returns once a person has said yes."""
+        self.status = "waiting for a person's yes"
+        if self.client.offers("elicitation"):
+            try:
+                answer = await self.client.ask(
+                    "elicitation/create", {"message": question, "requestedSchema": _YES_FORM}
+                )
+            except ClientRefused as refusal:
+                raise ToolError(
+                    "declined", f"this needs a person's yes, and the client would not ask: {refusal}"
+                ) from None
+            content = answer.get("content")
+            is_yes = answer.get("action") == "accept" and isinstance(content, dict) and content.get("confirm") is True
+        elif self.core.approvals.is_attended:
+            if (is_yes := await self.core.approvals.ask(self.owner, self.tool, question)) is None:
+                raise ToolError("declined", "this needs a person's yes, and nobody at the console gave one in time")
+        else:
+            way_out = "use a client that supports elicitation, or have someone open `keepline console`"
+            raise ToolError("declined", f"this needs a person's yes, and nobody can be asked; {way_out}")
+        if not is_yes:
+            raise ToolError("declined", "the person who was asked said no; nothing was done")
+        self.decision, self.status = "confirmed", ""

@@ -1,0 +1,174 @@
+"""telnet_connect and telnet_devices: from a host or an inventory name to an open session."""
+
+from collections.abc import Sequence
+
+import msgspec
+import trio
+
+from keepline.protocol.dialogue import LoginResult
+from keepline.protocol.errors import ToolError
+from keepline.protocol.session import Recording, Secrets, Settings
+from keepline.protocol.telnet import (
+    Connect,
+    ConnectResult,
+    DeviceSummary,
+    ListDevices,
+    ListDevicesResult,
+    check_credential,
+)
+from keepline.supervisor.actors.lifetime import is_worth_retrying, pauses
+from keepline.supervisor.actors.seats import Seat
+from keepline.supervisor.actors.session import Session
+from keepline.supervisor.config.inventory import SECRET_NAMES, Device, no_such_device
+from keepline.supervisor.logs import iso_time
+from keepline.supervisor.tools.call import Call
+
+_AS_GIVEN = [name for name in Connect.__struct_fields__ if name in Settings.__struct_fields__]
+_LONGEST_RETRY_PAUSE_S = 2
+
+
+async def connect(call: Call, request: Connect) -> ConnectResult:
+    call.target = request.device or f"{request.host} port {request.port}"
+    if request.device and "port" in call.given:
+        raise ToolError(
+            "invalid_argument", "a device's secrets go to its stored address only; give device without port"
+        )
+    devices = select_devices(call, request.device) if request.device else []
+    session, login = await open_session(call, request, devices)
+    settings = session.settings
+    result = ConnectResult(settings.name, settings.host, settings.port, iso_time(settings.opened_at), settings.device)
+    if login:
+        result.output, result.prompt, result.platform = login.output, login.prompt, login.platform
+    return result
+
+
+async def list_devices(call: Call, request: ListDevices) -> ListDevicesResult:
+    wanted = request.match or ""
+    return ListDevicesResult(
+        [
+            DeviceSummary(
+                name=device.name,
+                host=device.connect.host or "",
+                port=device.connect.port,
+                platform=device.connect.platform,
+                groups=device.groups,
+                in_use=call.core.seats.in_use(device),
+                max_sessions=device.max_sessions,
+            )
+            for device in _usable(call)
+            if device.answers_to(wanted) or wanted.lower() in f"{device.name}\n{device.connect.host}".lower()
+        ]
+    )
+
+
+def select_devices(call: Call, pattern: str) -> list[Device]:
+    """What a name, a group or a glob stands for, within the caller's role."""
+    matching = call.core.config.inventory.select(pattern)
+    if allowed := [device for device in matching if call.caller.may_use(device)]:
+        return allowed
+    if matching:
+        raise ToolError("denied", f"{pattern} is not among this role's devices; telnet_devices lists them")
+    raise no_such_device(pattern, _usable(call))
+
+
+async def open_session(
+    call: Call, request: Connect, devices: Sequence[Device], fleet: str | None = None
+) -> tuple[Session, LoginResult | None]:
+    """Opens a session on one of `devices`, or else on the request's host, trying for as long as `wait_s` allows.
+
+    Of `request`, the arguments in `call.given` take the place of a device's own.
+    """
+    core, caller = call.core, call.caller
+    first = _merged(call, request, devices[0] if devices else None)
+    name = _name(call, first.session_id if len(devices) <= 1 and not fleet else request.session_id)
+    deadline, seat = trio.current_time() + first.wait_s, None
+    with core.registry.reserving(
+        caller.owner, name, None if caller.is_local else core.config.keys.limits.token_sessions
+    ):
+        try:
+            if devices:
+                call.report(f"waiting for a turn on {request.device}")
+                seat = await core.seats.take(devices, first.wait_s)
+            backoff, untried = pauses(min(_LONGEST_RETRY_PAUSE_S, core.config.keys.telnet.max_backoff_s)), list(devices)
+            while True:
+                settings, secrets = await _prepare(call, request, seat.device if seat else None, name)
+                settings.fleet = fleet
+                try:
+                    session, login = await core.registry.open(settings, secrets)
+                    break
+                except ToolError as error:
+                    if not is_worth_retrying(error):
+                        raise
+                    if seat and (other := _next_member(call, seat, untried)):
+                        seat = other
+                        continue
+                    if (left_s := deadline - trio.current_time()) <= 0:
+                        raise
+                    call.report(f"still trying: {error.message}")
+                    untried = list(devices)
+                    await trio.sleep(min(next(backoff), left_s))
+            session.seat, seat = seat, None
+            core.registry.admit(session, "connected to")
+            return session, login
+        finally:
+            if seat:
+                core.seats.release(seat)
+
+
+def _usable(call: Call) -> list[Device]:
+    return [device for device in call.core.config.inventory.devices.values() if call.caller.may_use(device)]
+
+
+def _next_member(call: Call, seat: Seat, untried: list[Device]) -> Seat | None:
+    """Moves from a member of a group that is down to another that is free."""
+    untried[:] = [device for device in untried if device is not seat.device]
+    if other := call.core.seats.take_free(untried):
+        call.core.seats.release(seat)
+    return other
+
+
+def _name(call: Call, chosen: str | None) -> str:
+    node = call.core.config.keys.server.node
+    if chosen and node and not chosen.startswith(f"{node}-"):
+        raise ToolError(
+            "invalid_argument", f'on this node a session_id starts with "{node}-", so that it can be routed'
+        )
+    return chosen or call.core.registry.new_name(call.owner)
+
+
+def _merged(call: Call, request: Connect, device: Device | None) -> Connect:
+    if not device:
+        return request
+    given = {name: getattr(request, name) for name in call.given if name != "device"}
+    try:
+        return msgspec.structs.replace(device.connect, **given)
+    except ValueError as error:
+        raise ToolError("invalid_argument", str(error)) from None
+
+
+async def _prepare(call: Call, request: Connect, device: Device | None, session_name: str) -> tuple[Settings, Secrets]:
+    config, merged = call.core.config, _merged(call, request, device)
+    settings = Settings(**{name: getattr(merged, name) for name in _AS_GIVEN})
+    settings.name, settings.owner, settings.device = session_name, call.owner, device.name if device else None
+    settings.platform = config.platform(merged.platform or "generic").name
+    settings.login = merged.login and bool(device or merged.username or merged.password or merged.enable_password)
+    settings.connect_timeout_s = merged.timeout_s
+    settings.idle_timeout_s = merged.idle_timeout_s or call.caller.idle_timeout_s
+    settings.host_fences = call.caller.host_fences(device)
+    # What the operator has chosen to record, a caller cannot turn off.
+    if merged.record or config.keys.telnet.record or (device and device.connect.record):
+        keys = config.keys.recording
+        settings.recording = Recording(recording_folder(call, session_name), keys.max_bytes, keys.max_age_s)
+    secrets = {name: getattr(merged, name) for name in SECRET_NAMES}
+    for name, source in device.secrets.items() if device else ():
+        if secrets[name] is None:
+            secrets[name] = await call.core.secrets.read(source, f"the {name} of {settings.device}")
+        try:
+            check_credential(name, secrets[name], settings.encoding)
+        except ValueError as error:
+            raise ToolError("invalid_argument", f"the stored {error}") from None
+    return settings, Secrets(**secrets)
+
+
+def recording_folder(call: Call, name: str) -> str:
+    return f"{call.core.config.state.recordings}/{call.owner}/{name}"

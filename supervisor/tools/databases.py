@@ -1,0 +1,77 @@
+"""Every SQLite tool: the supervisor finds the file's queue and a worker, and asks a person where the role says so."""
+
+import os
+
+import msgspec
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.files import Export, Import
+from keepline.protocol.paths import PathScope
+from keepline.protocol.sqlite import DatabaseCall, Insert, Transaction, Update
+from keepline.supervisor.actors.pool import Job
+from keepline.supervisor.tools.call import Call
+
+_SHOWN_CHARACTERS = 20_000
+
+
+async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
+    paths = await _scope(call, request)
+    return await call.core.sqlite.run(Job(request, call.terms(request.timeout_s, paths), call))
+
+
+async def write_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
+    paths = await _scope(call, request)
+
+    async def write(confirm_rows: int | None, *, may_drop: bool) -> msgspec.Raw:
+        terms = call.terms(request.timeout_s, paths)
+        terms.confirm_rows, terms.may_drop = confirm_rows, may_drop
+        return await call.core.sqlite.run(Job(request, terms, call, os.path.normpath(paths.locate(request.db_path))))
+
+    allowed_rows = call.caller.confirm_rows
+    try:
+        return await write(allowed_rows, may_drop=False)
+    except ToolError as error:
+        if error.code != "declined" or allowed_rows is None:
+            raise
+        rehearsal = error.details
+    # The yes is for what the rehearsal found: should the write have grown meanwhile, it is declined.
+    await call.confirm(_question(call, request, rehearsal))
+    confirmed_rows = None if rehearsal.get("unrehearsed") else max(allowed_rows, rehearsal.get("rows", 0))
+    return await write(confirmed_rows, may_drop=bool(rehearsal.get("drops")))
+
+
+async def _scope(call: Call, request: DatabaseCall) -> PathScope:
+    call.target, call.text = request.db_path, _in_words(request)
+    paths = await call.path_scope([request.db_path, *([request.file] if isinstance(request, Import | Export) else [])])
+    call.target = paths.locate(request.db_path)
+    return paths
+
+
+def _in_words(request: DatabaseCall) -> str | None:
+    """The SQL, or what stands for it. Values stay out, since this goes to the audit log."""
+    if isinstance(request, Transaction):
+        return ";\n".join(statement.sql for statement in request.statements)
+    sql: str | None = getattr(request, "sql", None)
+    if sql and not isinstance(request, Export):
+        return sql
+    parts = [
+        f"{name} {value}" for name in ("table", "where", "file", "command") if (value := getattr(request, name, None))
+    ]
+    if isinstance(request, Update):
+        parts.insert(1, f"set {', '.join(request.values)}")
+    if isinstance(request, Insert):
+        parts.append(f"{len(request.rows)} rows")
+    return "; ".join(filter(None, [*parts, sql])) or None
+
+
+def _question(call: Call, request: DatabaseCall, rehearsal: dict[str, object]) -> str:
+    given = {name: value for name, value in msgspec.to_builtins(request).items() if name not in ("db_path", "sql")}
+    shown = "\n".join(filter(None, [getattr(request, "sql", ""), msgspec.json.encode(given).decode() if given else ""]))
+    if len(shown) > _SHOWN_CHARACTERS:
+        shown = f"{shown[:_SHOWN_CHARACTERS]}\n… and {len(shown) - _SHOWN_CHARACTERS} more characters"
+    effects = ["It cannot be rehearsed, so its effect is unknown."] if rehearsal.get("unrehearsed") else []
+    if rehearsal.get("drops"):
+        effects.append("It drops part of the schema.")
+    if rows := rehearsal.get("rows"):
+        effects.append(f"It updates or deletes {rows} rows.")
+    return f"Allow {call.tool} on {call.target}?\n{' '.join(effects)}\n\n{shown}"

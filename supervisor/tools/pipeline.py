@@ -1,0 +1,105 @@
+"""The path of every call: decode, authorise, route, audit."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from keepline.protocol.errors import ToolError
+from keepline.supervisor.access.audit import AUDIT_VERSION, MAX_TEXT_CHARACTERS, AuditRecord
+from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.decoding import decode
+from keepline.supervisor.events import log
+from keepline.supervisor.logs import iso_time
+from keepline.supervisor.tools.call import Call, InputRequired
+from keepline.supervisor.tools.table import TOOLS, Tool
+
+_WAITS = ("timeout_s", "wait_s", "login_timeout_s")
+_encode = msgspec.json.Encoder().encode
+
+
+def is_allowed(caller: Caller, tool: Tool) -> bool:
+    return caller.may_call(tool.name, is_read_only=tool.is_read_only)
+
+
+def tools_of(caller: Caller) -> list[Tool]:
+    return [tool for tool in TOOLS.values() if is_allowed(caller, tool)]
+
+
+async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> bytes:
+    """The result, as JSON. Raises `ToolError`.
+
+    Nothing here waits before the tool's function runs, so calls reach their lanes in the order they were started.
+    """
+    limits = call.core.config.keys.limits
+    call.given = [name for name, value in arguments.items() if value is not None]
+    with guarded(call, tool):
+        try:
+            decoded = decode(arguments, tool.arguments, "argument")
+        except ValueError as error:
+            raise ToolError("invalid_argument", str(error)) from None
+        for name in _WAITS:
+            if name in call.given and getattr(decoded, name) > limits.wait_s:
+                raise ToolError("limit_exceeded", f"{name} may be at most {limits.wait_s:g} s (limits.wait_s)")
+        result = _encode(await tool.function(call, decoded))
+        if len(result) > limits.result_bytes:
+            message = f"the result has {len(result)} bytes, over {limits.result_bytes} (limits.result_bytes)"
+            raise ToolError("limit_exceeded", f"{message}; ask for less")
+        return result
+
+
+@contextmanager
+def guarded(call: Call, tool: Tool, name: str | None = None) -> Iterator[None]:
+    """Authorises and audits a tool's work. What is no tool, such as a resource, borrows the rights of one."""
+    core, caller = call.core, call.caller
+    call.tool, started_at, outcome = name or tool.name, time.time(), "ok"
+    in_flight = core.token_calls[caller.owner] = core.token_calls.get(caller.owner, 0) + 1
+    try:
+        if not is_allowed(caller, tool):
+            raise ToolError("denied", f"the role {caller.role_name}, as this server was started, lacks {tool.name}")
+        if not caller.is_local and in_flight > (limit := core.config.keys.limits.token_calls):
+            raise ToolError("limit_exceeded", f"this token has {limit} calls in flight (limits.token_calls); wait")
+        yield
+    except ToolError as error:
+        outcome = error.code
+        if error.code == "denied" or error.code == "declined":
+            call.decision = error.code
+        raise
+    except InputRequired:
+        outcome = "input_required"
+        raise
+    except Exception as error:
+        log.exception("%s failed", call.tool)
+        outcome = "internal_error"
+        raise ToolError("internal_error", "a fault in Keepline; the server's log has it") from error
+    except BaseException:
+        outcome = "cancelled"
+        raise
+    finally:
+        core.token_calls[caller.owner] -= 1
+        if core.finished_calls.listeners:
+            core.finished_calls.publish(_record(call, started_at, outcome))
+
+
+def _record(call: Call, started_at: float, outcome: str) -> AuditRecord:
+    return AuditRecord(
+        version=AUDIT_VERSION,
+        time=iso_time(started_at),
+        owner=call.caller.owner,
+        role=call.caller.role_name,
+        via=call.caller.via,
+        tool=call.tool,
+        target=_shortened(call.target),
+        text=_shortened(call.text),
+        decision=call.decision,
+        outcome=outcome,
+        duration_s=round(time.time() - started_at, 6),
+    )
+
+
+def _shortened(text: str | None) -> str | None:
+    if text is None or len(text) <= MAX_TEXT_CHARACTERS:
+        return text
+    return f"{text[:MAX_TEXT_CHARACTERS]}… ({len(text)} characters)"

@@ -1,0 +1,104 @@
+"""A tool as `tools/list` gives it, in the subset of JSON Schema that every client accepts.
+
+Everything is inline, each argument has one `type`, and an optional one is simply not required.
+"""
+
+import functools
+import inspect as source
+from typing import Any
+
+from msgspec import NODEFAULT, inspect
+
+from keepline.supervisor.decoding import bare, type_info
+from keepline.supervisor.tools.table import Tool
+
+Schema = dict[str, Any]
+
+_SIMPLE = {
+    inspect.BoolType: "boolean",
+    inspect.IntType: "integer",
+    inspect.FloatType: "number",
+    inspect.StrType: "string",
+}
+_CONSTRAINTS = {"ge": "minimum", "le": "maximum", "pattern": "pattern"}
+_SQL_VALUE: Schema = {
+    "anyOf": [
+        {"type": "string"},
+        {"type": "number"},
+        {"type": "boolean"},
+        {"type": "null"},
+        {"type": "object", "properties": {}, "additionalProperties": True},
+        {"type": "array", "items": {}},
+    ]
+}
+_REACH_DEVICES = ("telnet_connect", "telnet_run", "telnet_send", "telnet_read", "telnet_history", "fleet_run")
+
+
+@functools.cache
+def describe(tool: Tool) -> Schema:
+    return {
+        "name": tool.name,
+        "title": tool.title,
+        "description": description_of(tool),
+        "inputSchema": _schema(type_info(tool.arguments), is_input=True),
+        "outputSchema": _schema(type_info(tool.result), is_input=False),
+        "annotations": {
+            "title": tool.title,
+            "readOnlyHint": tool.is_read_only,
+            "destructiveHint": tool.effect in ("ends", "alters"),
+            "idempotentHint": tool.effect in ("reads", "ends"),
+            "openWorldHint": tool.name in _REACH_DEVICES,
+        },
+    }
+
+
+def description_of(tool: Tool) -> str:
+    paragraphs = source.cleandoc(tool.arguments.__doc__ or "").split("\n\n")
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
+
+
+def _schema(described: inspect.Type, *, is_input: bool) -> Schema:
+    info = bare(described)
+    schema: Schema = {}
+    match info:
+        case inspect.StructType():
+            schema = _object(info, is_input=is_input)
+        case inspect.ListType():
+            is_any = isinstance(bare(info.item_type), inspect.AnyType)
+            items = _SQL_VALUE if is_any and is_input else _schema(info.item_type, is_input=is_input)
+            schema = {"type": "array", "items": items}
+        case inspect.DictType():
+            schema = {"type": "object", "properties": {}, "additionalProperties": True}
+        case inspect.LiteralType():
+            schema = {"type": "string", "enum": list(info.values)}
+        case inspect.AnyType() if is_input:
+            schema = {"type": "string"}  # a lone SQL value: text is the one type that every client can send
+        case _ if type(info) in _SIMPLE:
+            schema = {"type": _SIMPLE[type(info)]}
+            for name, keyword in _CONSTRAINTS.items() if is_input else ():
+                if (bound := getattr(info, name, None)) is not None:
+                    schema[keyword] = bound
+    if isinstance(described, inspect.Metadata):
+        schema |= described.extra_json_schema or {}
+    return schema
+
+
+def _object(info: inspect.StructType, *, is_input: bool) -> Schema:
+    properties = {}
+    for field in sorted(info.fields, key=lambda field: not field.required):
+        schema = properties[field.encode_name] = _schema(field.type, is_input=is_input)
+        if is_input and field.default not in (NODEFAULT, None):
+            schema["default"] = field.default
+        if not is_input and _may_be_null(field):
+            properties[field.encode_name] = {}
+    required = [field.encode_name for field in info.fields if field.required]
+    closed = {"additionalProperties": False} if is_input else {}
+    return {"type": "object", "properties": properties, **({"required": required} if required else {}), **closed}
+
+
+def _may_be_null(field: inspect.Field) -> bool:
+    """Clients check results against the schema, so a null that a result can hold is left untyped."""
+    info = field.type.type if isinstance(field.type, inspect.Metadata) else field.type
+    if isinstance(listed := bare(info), inspect.ListType) and isinstance(listed.item_type, inspect.UnionType):
+        return True
+    return field.required and isinstance(info, inspect.UnionType) and info.includes_none

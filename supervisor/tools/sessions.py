@@ -1,0 +1,93 @@
+"""Finding a caller's sessions: listing, naming and closing them."""
+
+from collections.abc import Iterator
+
+from keepline.protocol.errors import ToolError, suggest
+from keepline.protocol.telnet import Disconnect, DisconnectResult, ListSessions, ListSessionsResult, SessionSummary
+from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.actors.session import Session
+from keepline.supervisor.core import Core
+from keepline.supervisor.logs import iso_time
+from keepline.supervisor.tools.call import Call
+
+
+def id_for(caller: Caller, owner: str, name: str) -> str:
+    return name if owner == caller.owner else f"{owner}/{name}"
+
+
+def key_of(caller: Caller, session_id: str) -> tuple[str, str]:
+    owner, _, name = session_id.rpartition("/")
+    return owner or caller.owner, name
+
+
+def visible_sessions(core: Core, caller: Caller) -> Iterator[tuple[str, Session]]:
+    for key, session in core.registry.sessions.items():
+        if caller.may_see(session.settings):
+            yield id_for(caller, *key), session
+
+
+def look_up(call: Call, session_id: str) -> Session | None:
+    """To a caller that may not see it, a session does not exist."""
+    call.target = session_id
+    session = call.core.registry.sessions.get(key_of(call.caller, session_id))
+    if not session or not call.caller.may_see(session.settings):
+        return None
+    call.target = f"{session_id} ({place_of(session)})"
+    return session
+
+
+def find(call: Call, session_id: str) -> Session:
+    if session := look_up(call, session_id):
+        return session
+    raise not_found(call, session_id)
+
+
+def not_found(call: Call, session_id: str) -> ToolError:
+    known = [name for name, _ in visible_sessions(call.core, call.caller)][:200]
+    hint = suggest(session_id, known) or "; telnet_list shows the open ones, and telnet_connect opens one"
+    return ToolError("session_not_found", f'there is no session "{session_id[:200]}"{hint}')
+
+
+def place_of(session: Session) -> str:
+    settings = session.settings
+    return f"{settings.device}, " * bool(settings.device) + f"{settings.host} port {settings.port}"
+
+
+async def disconnect(call: Call, request: Disconnect) -> DisconnectResult:
+    session = look_up(call, request.session_id)
+    was_open = bool(session and session.phase != "inactive")
+    if session:
+        session.close(f"{call.owner} disconnected it")
+    return DisconnectResult(request.session_id, was_open)
+
+
+async def list_sessions(call: Call, request: ListSessions) -> ListSessionsResult:
+    return ListSessionsResult(
+        [
+            _summary(session_id, session)
+            for session_id, session in visible_sessions(call.core, call.caller)
+            if request.include_inactive or session.phase != "inactive"
+        ]
+    )
+
+
+def _summary(session_id: str, session: Session) -> SessionSummary:
+    ring, settings, worker = session.ring, session.settings, session.worker
+    return SessionSummary(
+        session_id=session_id,
+        host=settings.host,
+        port=settings.port,
+        connected_at=iso_time(ring.connected_at_ms / 1000),
+        active=session.phase == "active",
+        pid=worker.pid if worker and not worker.ended.is_set() else None,
+        restarts=ring.restarts,
+        buffered_bytes=min(ring.end - ring.cursor, ring.capacity),
+        received_bytes=ring.end,
+        sent_bytes=ring.sent_bytes,
+        owner=settings.owner,
+        close_reason=session.close_reason,
+        device=settings.device,
+        reconnects=ring.reconnects if settings.reconnect or ring.reconnects else None,
+        reconnecting=session.phase == "reconnecting",
+        recorded=settings.recording is not None,
+    )
