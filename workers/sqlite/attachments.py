@@ -12,6 +12,7 @@ import apsw
 from keepline.protocol.errors import ToolError
 from keepline.workers.sqlite import handles, lexer
 from keepline.workers.sqlite.connections import Database
+from keepline.workers.sqlite.rawtext import RawText
 from keepline.workers.sqlite.statements import Bindings, Running
 from keepline.workers.sqlite.values import SqlValue
 
@@ -27,7 +28,7 @@ def attach(database: Database, sql: str, values: Bindings) -> None:
     if name not in ("", ":memory:"):
         name = database.scope.resolve(name)
         handles.ensure_file(name, database.scope)
-    _run_attaching(database, "ATTACH", f"ATTACH ? AS {sql[keyword.end() :]}", [name])
+    _run_attaching(database, "ATTACH", f"ATTACH ? AS {sql[keyword.end() :]}", [RawText(name)])
 
 
 def vacuum(database: Database, sql: str, values: Bindings) -> None:
@@ -38,7 +39,7 @@ def vacuum(database: Database, sql: str, values: Bindings) -> None:
             raise ToolError("bad_path", f"cannot create {path}; name a file in a folder that exists")
         if os.path.lexists(path) and not (os.path.isfile(path) and os.path.getsize(path) == 0):
             raise ToolError("bad_path", f"{path} exists, and VACUUM INTO overwrites nothing; name a new file")
-        sql, values = f"{sql[: into.end()]} ?", [path]
+        sql, values = f"{sql[: into.end()]} ?", [RawText(path)]
     _run_attaching(database, "VACUUM", sql, values)
 
 

@@ -81,7 +81,7 @@ class Database:
     def stamp(self, result: _R) -> _R:
         """Has the result say so, if this call created the file."""
         if self.created:
-            result.db_created, result.db_path = True, self.path
+            result.db_created, result.db_path = True, rawtext.readable(self.path)
         return result
 
     def insist(self, sql: str) -> None:
@@ -97,7 +97,8 @@ class Database:
     def _connect(self) -> apsw.Connection:
         rawtext.install()
         # Opened for writing even to read, since only then can SQLite undo what a killed writer left behind.
-        connection = apsw.Connection(self.path, flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_NOFOLLOW)
+        flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_NOFOLLOW
+        connection = apsw.Connection(rawtext.RawText(self.path), flags=flags)
         self.connection = self.handle.connections[self._writes] = connection
         connection.set_busy_handler(_Watch.wait)
         connection.set_progress_handler(_Watch.should_stop, _STEPS_BETWEEN_CHECKS)
@@ -137,7 +138,7 @@ class Database:
 
     def _noting_creation(self, error: ToolError) -> ToolError:
         if self.created:
-            error.details.update(db_created=True, db_path=self.path)
+            error.details.update(db_created=True, db_path=rawtext.readable(self.path))
         return error
 
 

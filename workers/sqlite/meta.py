@@ -25,6 +25,8 @@ _SETTINGS = (
 def meta_command(call: MetaCommand, job: Job) -> MetaCommandResult:
     word, argument, *_ = (*call.command.strip().removesuffix(";").split(None, 1), "", "")
     word = "." + word.lower().removeprefix(".")
+    if "\0" in argument:
+        raise ToolError("invalid_argument", "command holds a NUL character, which no name can have; remove it")
     if word not in _COMMANDS:
         usage = "use .tables, .schema [NAME], .indexes [TABLE] or .pragma [NAME]"
         raise ToolError("invalid_argument", f"command {word[:40]} is unknown; {usage}{suggest(word, _COMMANDS)}")

@@ -18,7 +18,7 @@ _OF_THE_TRANSACTION = {
     *("user_version", "application_id", "schema_version", "default_cache_size"),
     *("incremental_vacuum", "optimize", "defer_foreign_keys"),
 }
-_SHAPE = re.compile(r"w(\.w)?(=[+-]?[w.]+|\([+-]?[w.]+\))?")
+_SHAPE = re.compile(r"w(\.w)?(=[+-]?w(\.w)?|\([+-]?w(\.w)?\))?")
 
 
 class Pragma(NamedTuple):

@@ -1,6 +1,7 @@
 """Runs one statement of a caller's SQL."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -17,6 +18,7 @@ from keepline.workers.sqlite.values import Row, SqlValue, from_json
 Bindings = list[SqlValue] | dict[str, SqlValue]
 
 _BATCH_ROWS = 64
+_SHORT_SQL = 4096  # reading such text is remembered, since it costs as much as running a small query
 # The others do part of their work while they are compiled, or cannot be compiled again once they have run.
 _REPEATABLE = {"SELECT", "VALUES", *lexer.ROW_CHANGES}
 _WITHOUT_NAMES = {"PRAGMA", "ATTACH", "VACUUM"}
@@ -77,7 +79,8 @@ class Running:
             except apsw.ExecutionCompleteError:
                 # No rows. Before its first step, a cached statement still has the columns of an older schema.
                 described = _compile(self._database, self._sql, self._values, can_cache=True)
-        return [name if name.isascii() else readable(name) for name, _ in described]
+        names = [name for name, _ in described]
+        return names if "".join(names).isascii() else [readable(name) for name in names]
 
 
 def _compile(database: Database, sql: str, values: Bindings, can_cache: bool) -> tuple[tuple[str, str], ...]:
@@ -117,7 +120,7 @@ def check_quoted_names(database: Database, verb: str, sql: str, values: Bindings
         _prepare_to_explain(database, sql)
     database.sql = sql
     _refresh_schema(database)
-    strict = lexer.with_backticks(sql)
+    strict = _with_backticks_again(sql) if len(sql) < _SHORT_SQL else lexer.with_backticks(sql)
     try:
         _compile(database, _view_body(strict) if verb == "CREATE" else strict, values, can_cache=False)
     except apsw.SQLError as error:
@@ -137,8 +140,12 @@ def _not_a_read() -> ToolError:
     return ToolError("read_only", "this statement could change something, and this tool only reads; use sqlite_execute")
 
 
+_only_statement_again = functools.lru_cache(maxsize=128)(only_statement)
+_with_backticks_again = functools.lru_cache(maxsize=128)(lexer.with_backticks)
+
+
 def start_reading(database: Database, sql: str, values: Bindings) -> Running:
-    verb, sql = only_statement(sql)
+    verb, sql = _only_statement_again(sql) if len(sql) < _SHORT_SQL else only_statement(sql)
     if verb == "PRAGMA":
         if not (pragma := parse_pragma(sql)).only_reads:
             raise _not_a_read()

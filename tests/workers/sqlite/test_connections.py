@@ -34,6 +34,13 @@ def test_a_missing_file_is_created_and_even_an_error_says_so(db):
     }
 
 
+def test_a_folder_whose_name_is_no_utf8(db, tmp_path):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    db.terms["paths"] = PathScope(str(folder))
+    assert db.run("ATTACH 'b.db' AS b; VACUUM INTO 'c.db'")["db_path"] == f"{tmp_path}/caf\ufffd/test.db"
+    assert sorted(os.listdir(folder)) == ["b.db", "c.db", "test.db"]
+
+
 def test_a_role_that_creates_nothing(db, tmp_path):
     db.terms["paths"] = PathScope(str(tmp_path), may_create=False)
     assert db.error("ListTables")["code"] == "bad_path" and not list(tmp_path.iterdir())
