@@ -257,11 +257,7 @@ class Conversation:
         return math.inf
 
     def _conclude(self, transcript: Transcript, ending: Ending) -> None:
-        if ending.logs_follow and transcript.afterword is None:
-            transcript.close("", at_prompt=False)
-            transcript.aside.append(ending.rest)
-        else:
-            transcript.close(ending.rest, at_prompt=ending.logs_follow)
+        transcript.close(ending.rest, logs_after=ending.shown if ending.logs_follow else None)
         if ending.kind is Kind.PROMPT:
             self.prompts.learn(ending.shown)
         elif ending.kind not in ASKING:

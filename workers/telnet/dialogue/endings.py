@@ -1,5 +1,6 @@
 """Whether the device has finished, and how sure that is. Silence alone is never the end of a command."""
 
+import re
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ from keepline.workers.telnet.dialogue.prompts import BRIEF_S, PATIENT_S, QUIET_S
 from keepline.workers.telnet.dialogue.transcript import Transcript
 
 LONGEST_QUESTION = 500
+
+_PROMPT_END = re.compile(r"[#>$%\]:?] ?")
 
 
 class Kind(IntEnum):
@@ -51,9 +54,44 @@ def command_ending(transcript: Transcript, prompts: Prompts, latest: str | None,
     ending = _after_prompt(transcript, prompts)
     if (ending is None or ending.wait_s == PATIENT_S) and transcript.last.strip():
         ending = _on_last_line(transcript, prompts, latest, marked) or ending
+    if ending is None and (shown := line_before_logs(transcript, prompts)):
+        ending = _buried(shown, prompts)
     if ending and echo and echo.overdue and not marked and ending.wait_s < QUIET_S:
         return ending._replace(wait_s=QUIET_S)
     return ending
+
+
+def line_before_logs(transcript: Transcript, prompts: Prompts) -> str | None:
+    """The line that only log messages have followed, if any have: a console logs over its prompts and questions."""
+    if transcript.afterword or not (text := transcript.output.tail + transcript.last):
+        return None
+    has_logs = False
+    for line in reversed(text.rsplit("\n", 20)):
+        if not line.strip():
+            continue
+        for _, end in zip(range(3), _PROMPT_END.finditer(line, 0, LONGEST_QUESTION), strict=False):
+            if prompts.is_log(line[end.end() :]) and _buried(shown := line[: end.end()], prompts):
+                return shown
+        if not prompts.is_log(line):
+            return line if has_logs and len(line) <= LONGEST_QUESTION else None
+        has_logs = True
+    return None
+
+
+def _is_question(text: str, prompts: Prompts) -> bool:
+    patterns = prompts.patterns
+    return bool(
+        patterns.question.search(text) or patterns.password.fullmatch(text) or patterns.username.fullmatch(text)
+    )
+
+
+def _buried(shown: str, prompts: Prompts) -> Ending | None:
+    wait_s = PATIENT_S if prompts.habits.prompt else QUIET_S
+    if _is_question(shown.strip(), prompts):
+        return Ending(Kind.QUESTION, wait_s, shown, logs_follow=True)
+    if prompts.resemblance(shown.strip()) == QUIET_S:
+        return Ending(Kind.PROMPT, wait_s, shown, logs_follow=True)
+    return None
 
 
 def _after_prompt(transcript: Transcript, prompts: Prompts) -> Ending | None:
@@ -71,7 +109,7 @@ def _after_prompt(transcript: Transcript, prompts: Prompts) -> Ending | None:
 
 
 def _on_last_line(transcript: Transcript, prompts: Prompts, latest: str | None, marked: bool) -> Ending | None:
-    last, echo, patterns = transcript.last, transcript.echo, prompts.patterns
+    last, echo = transcript.last, transcript.echo
     if (wait_s := prompts.certainty(last)) is not None:
         return Ending(Kind.PROMPT, 0 if marked else wait_s, last)
     if echo and echo.could_be(last):
@@ -82,9 +120,7 @@ def _on_last_line(transcript: Transcript, prompts: Prompts, latest: str | None, 
     quiet_s = 0 if marked else QUIET_S
     if (start := prompts.given_start(last[-LONGEST_QUESTION:])) == 0:
         return Ending(Kind.PROMPT, 0, last)
-    if start is None and (
-        patterns.question.search(text) or patterns.password.fullmatch(text) or patterns.username.fullmatch(text)
-    ):
+    if start is None and _is_question(text, prompts):
         return Ending(Kind.QUESTION, quiet_s, last)
     if (before := prompts.before_prompt(last, latest, echo.command if echo else "")) is not None:
         return Ending(Kind.PROMPT, quiet_s, last[len(before) :], before)

@@ -9,7 +9,7 @@ class Excerpt:
         self._max_bytes = max_bytes
         self._parts: list[str] = []
         self._room = max(max_bytes, _EDGE) + _EDGE  # in characters, none of which is shorter than a byte
-        self._tail = ""
+        self.tail = ""
         self.overflowed = False
 
     def add(self, text: str) -> None:
@@ -20,7 +20,7 @@ class Excerpt:
         if len(text) > self._room and not self.overflowed:
             self.overflowed = bool(text[self._room :].strip("\n"))
         self._room = max(0, self._room - len(text))
-        self._tail = (self._tail + text[-_EDGE:])[-_EDGE:]
+        self.tail = (self.tail + text[-_EDGE:])[-_EDGE:]
 
     def add_paragraph(self, text: str, *, overflowed: bool = False) -> None:
         """Adds text that starts on a line of its own."""
@@ -33,9 +33,18 @@ class Excerpt:
             self._parts = ["".join(self._parts)]
         return self._parts[0] if self._parts else ""
 
+    def take_back(self, start: str) -> str:
+        """Removes the last recent line that begins with `start`, and all after it. Returns what followed `start`."""
+        if (at := f"\n{self.tail}".rfind(f"\n{start}")) < 0:
+            return ""
+        self.tail, taken = self.tail[:at], self.tail[at:]
+        if self._room:  # otherwise it lies past the limit anyway
+            self._parts = [self.kept().removesuffix(taken)]
+        return taken[len(start) :]
+
     def last_lines(self) -> list[str]:
         """The last few that are not blank, stripped."""
-        return [line for line in map(str.strip, self._tail.rstrip().rsplit("\n", _EDGE_LINES)[-_EDGE_LINES:]) if line]
+        return [line for line in map(str.strip, self.tail.rstrip().rsplit("\n", _EDGE_LINES)[-_EDGE_LINES:]) if line]
 
     def edge_lines(self) -> list[str]:
         """The first few and the last few."""

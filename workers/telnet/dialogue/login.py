@@ -12,6 +12,7 @@ from keepline.workers.telnet.dialogue.endings import (
     Kind,
     asks_for_enter,
     complaint,
+    line_before_logs,
     plain_ending,
 )
 from keepline.workers.telnet.dialogue.excerpt import Excerpt
@@ -190,6 +191,10 @@ class LoginSteps:
 
     def _login_question(self, transcript: Transcript) -> Ending | None:
         last, patterns = transcript.last, self._talk.prompts.patterns
+        if buried := line_before_logs(transcript, self._talk.prompts):
+            for kind, pattern in ((Kind.PASSWORD, patterns.password), (Kind.USERNAME, patterns.username)):
+                if pattern.fullmatch(buried.strip()):
+                    return Ending(kind, QUIET_S, buried, logs_follow=True)
         text = last.strip()
         if not text or len(text) > LONGEST_QUESTION:
             return None

@@ -256,7 +256,7 @@ class _RunSteps:
     def _set_aside_up_to(self, end: int) -> None:
         transcript = self._listen_for_unread(end)
         transcript.advance(end)
-        transcript.close(plain_ending(Kind.UNSURE, transcript, self._talk.prompts).rest, at_prompt=True)
+        transcript.close(plain_ending(Kind.UNSURE, transcript, self._talk.prompts).rest, logs_after=None)
         self._set_aside(transcript)
 
     def _set_aside(self, transcript: Transcript) -> None:

@@ -91,17 +91,23 @@ class Transcript:
         self.paged = True
         self._show_last()
 
-    def close(self, rest: str, *, at_prompt: bool) -> None:
-        """Settles what was held back. `rest` is the part of the last line that is not a prompt or a question."""
+    def close(self, rest: str, *, logs_after: str | None) -> None:
+        """Settles what was held back. `rest` is the part of the last line that is not a prompt or a question.
+
+        `logs_after` is the prompt or question, if log lines have come since.
+        """
         if self.echo and self.echo.opening:
             self._sort(self.echo.give_up())
         if self.echo:
             self.aside[:0] = self.echo.aside
-        if self.afterword and at_prompt:
-            self.aside += [*self.afterword.messages, rest]
-        else:
+        if logs_after is None:
             self._release()
             self.output.add(rest)
+        elif self.afterword:
+            self.aside += [*self.afterword.messages, rest]
+        else:
+            self.output.add(self.last)
+            self.aside.append(self.output.take_back(logs_after).lstrip())
 
     def text(self) -> str:
         """The output, once closed."""

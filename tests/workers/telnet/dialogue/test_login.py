@@ -93,6 +93,22 @@ def test_a_banner_that_looks_like_a_question_or_a_prompt_is_passed(piece):
     assert (line.log_in().prompt, line.typed) == ("gw>", TYPED)
 
 
+@pytest.mark.parametrize("cut", [1, 999])
+@pytest.mark.parametrize(
+    "log", [b"[  12.345678] random: crng init done\r\n", b"\r\n*Mar  1 00:01:02: %LINK-3-UPDOWN: up"]
+)
+def test_log_lines_over_the_questions_and_the_first_prompt_are_passed(log, cut):
+    device = guarded(cli(prompt=b"r1#" + log), asks=(b"box login: " + log, b"Password: " + log))
+    line = SimulatedLine(device, cuts=[cut], **OPS)
+    result = line.log_in()
+    assert (result.prompt, line.typed) == ("r1#", TYPED) and result.output.count(log.decode().strip()) >= 2
+
+
+def test_a_console_behind_a_banner_is_woken_on_request():
+    line = SimulatedLine(after(b"Connected to port 7\r\n", KEY, then=guarded(cli())), **OPS)
+    assert (line.run(key="enter", login=True).prompt, line.typed) == ("r1#", "\r" + TYPED)
+
+
 def test_words_of_refusal_in_a_welcome_are_no_refusal():
     welcome = b"Last failed login: today\r\nAuthentication failed 3 times since then\r\n"
     assert SimulatedLine(guarded(cli(banner=welcome)), **OPS).log_in().prompt == "r1#"

@@ -218,6 +218,13 @@ def test_a_log_line_after_the_prompt_is_kept_apart(connect, after):
     assert LOG.decode() in (first.unread or second.unread)
 
 
+@pytest.mark.parametrize(("shown", "status"), [(b"edge#", "done"), (b"Proceed? [confirm]", "question")])
+@pytest.mark.parametrize("after", [b"\r\n%s\r\n", b"%s"])
+def test_a_log_line_hides_neither_a_new_prompt_nor_a_question(connect, shown, status, after):
+    result = connect({"go": does(b"a\r\n" + shown + after % LOG, 99)}).run("go")
+    assert (*outcome(result), result.prompt, result.unread) == (status, "a", shown.decode(), LOG.decode())
+
+
 def test_any_message_after_the_prompt_is_kept_apart():
     result = SimulatedLine(cli({"go": does(b"a\r\nr1#\r\nBob says hi\r\n", 99)})).run("go")
     assert (*outcome(result), result.unread) == ("done", "a", "Bob says hi")
