@@ -1,0 +1,16 @@
+"""CSV and TSV as batches of text."""
+
+from collections.abc import Iterator
+
+from keepline.protocol.tables.delimited import DelimitedFile
+from keepline.workers.sqlite.files.batches import Batch
+
+
+class CsvSource:
+    def __init__(self, table: DelimitedFile) -> None:
+        self._table = table
+
+    def batches(self, notes: list[str]) -> Iterator[Batch]:
+        names, unnamed = self._table.heading.names, self._table.heading.unnamed
+        for lines, rows in self._table.chunks(notes):
+            yield Batch(lines, names, list(zip(*rows, strict=True)), unnamed)

@@ -1,0 +1,92 @@
+"""A file that appears whole or not at all. While it is written it has no name, so even a kill leaves nothing."""
+
+import contextlib
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from keepline.protocol.errors import ToolError
+from keepline.workers.jobs import Job
+
+_DATABASE_SUFFIXES = ("", "-wal", "-shm", "-journal")
+_NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
+
+
+def check_destination(path: str, database_path: str, overwrite: bool) -> None:
+    """Both paths have their links resolved already."""
+    for own in (database_path + suffix for suffix in _DATABASE_SUFFIXES):
+        if path == own or (os.path.exists(path) and os.path.exists(own) and os.path.samefile(path, own)):
+            raise ToolError("bad_path", f"{path} is the database itself, or one of its files; export to another name")
+    if os.path.lexists(path) and not os.path.isfile(path):
+        raise ToolError("bad_path", f"{path} is a folder, a pipe or a device; give the path of a regular file")
+    if os.path.exists(path) and not overwrite:
+        raise _exists(path)
+    for log in (path + "-wal", path + "-journal"):
+        if os.path.isfile(log) and os.path.getsize(log):  # SQLite would lay it over the new file
+            raise ToolError("bad_path", f"{log} shows that {path} is a database in use; export to another name")
+
+
+@contextlib.contextmanager
+def appearing(path: str, overwrite: bool, job: Job) -> Iterator[BinaryIO]:
+    folder, name = os.path.split(path)
+    spare = f".keepline-{secrets.token_hex(8)}.part"
+    try:
+        with contextlib.ExitStack() as stack:
+            directory = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, directory)
+            stack.callback(_remove, spare, directory)
+            descriptor, source = _create(spare, directory)
+            file = stack.enter_context(open(descriptor, "w+b"))
+            with contextlib.suppress(FileNotFoundError):
+                os.fchmod(descriptor, stat.S_IMODE(os.stat(path).st_mode))  # a private file stays private
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+            job.check()
+            job.committing()
+            _publish(source, spare, name, directory, overwrite)
+    except FileExistsError:
+        raise _exists(path) from None
+    except FileNotFoundError:
+        raise ToolError("bad_path", f"the folder {folder} does not exist; create it, or use another path") from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise ToolError("limit_exceeded", f"cannot write {path}: {error.strerror}; free some space") from None
+        raise ToolError("bad_path", f"cannot write {path}: {error.strerror}; use another path") from None
+
+
+def _create(spare: str, directory: int) -> tuple[int, str]:
+    """A descriptor, and the path from which to link it. Only Linux, on most file systems, has nameless files."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            descriptor = os.open(".", os.O_TMPFILE | os.O_RDWR, 0o666, dir_fd=directory)
+            return descriptor, f"/proc/self/fd/{descriptor}"
+    return os.open(spare, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o666, dir_fd=directory), spare
+
+
+def _publish(source: str, spare: str, name: str, directory: int, overwrite: bool) -> None:
+    """A link fails if the name is taken, even by a file that came a moment ago; a rename does not."""
+    try:
+        os.link(source, name, src_dir_fd=directory, dst_dir_fd=directory)
+        return
+    except FileExistsError:
+        if not overwrite:
+            raise
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+    if source != spare:
+        os.link(source, spare, dst_dir_fd=directory)
+    os.replace(spare, name, src_dir_fd=directory, dst_dir_fd=directory)
+
+
+def _remove(name: str, directory: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=directory)
+
+
+def _exists(path: str) -> ToolError:
+    return ToolError("bad_path", f"{path} already exists; give overwrite=true to replace it, or use another name")

@@ -1,0 +1,92 @@
+"""`sqlite_export`: a query's rows, streamed into a file."""
+
+import os
+from collections.abc import Iterator
+from itertools import chain, islice
+from operator import length_hint
+from typing import BinaryIO
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.files import Export, ExportResult, Sheet
+from keepline.protocol.paths import PathScope
+from keepline.workers.jobs import Job
+from keepline.workers.sqlite.connections import Database, quote, reading
+from keepline.workers.sqlite.files.backup import back_up
+from keepline.workers.sqlite.files.destination import appearing, check_destination
+from keepline.workers.sqlite.files.formats import format_of
+from keepline.workers.sqlite.files.text_writers import DelimitedWriter, write_json
+from keepline.workers.sqlite.files.xlsx_writer import check_sheet_names, sheet_name_for, write_workbook
+from keepline.workers.sqlite.statements import select
+from keepline.workers.sqlite.values import Row
+
+_MOST_BATCH_CELLS = 8192
+_BATCH_BYTES = 1 << 19
+
+
+def export_file(call: Export, job: Job) -> ExportResult:
+    scope = job.terms.paths or PathScope(os.getcwd())
+    path = scope.resolve(call.file)
+    if not scope.may_create:
+        raise ToolError("denied", "this role creates no file; read the rows with sqlite_query")
+    if call.file.endswith("/"):
+        raise ToolError("bad_path", f"{call.file} names a folder; give the path of a file")
+    check_destination(path, scope.resolve(call.db_path), call.overwrite)
+    kind = format_of(call)
+    _check_arguments(call, kind)
+    notes: set[str] = set()
+    with reading(call, job) as database, appearing(path, call.overwrite, job) as file:
+        if kind == "sqlite":
+            back_up(database, file)
+        rows = None if kind == "sqlite" else _write_rows(database, call, kind, file, notes)
+        size = file.seek(0, os.SEEK_END)
+    return database.stamp(ExportResult(file=path, rows=rows, bytes=size, notes=sorted(notes)))
+
+
+def _check_arguments(call: Export, kind: str) -> None:
+    has_rows = call.sql is not None or call.table is not None or bool(call.sheets)
+    if kind == "sqlite" and has_rows:
+        raise ToolError("invalid_argument", "format sqlite copies the whole database; leave out sql and table")
+    if kind != "sqlite" and not has_rows:
+        raise ToolError("invalid_argument", "give sql or table to say what to export (or sheets, for a workbook)")
+    if kind in ("json", "jsonl") and (call.encoding or "utf8").lower().replace("-", "") != "utf8":
+        raise ToolError("invalid_argument", "JSON is always written as UTF-8; leave encoding out")
+    check_sheet_names([sheet.name for sheet in call.sheets or ()])
+
+
+def _write_rows(database: Database, call: Export, kind: str, file: BinaryIO, notes: set[str]) -> int:
+    sheets = call.sheets or [
+        Sheet(sheet_name_for(call.table or ""), call.sql, call.table, call.params, call.named_params)
+    ]
+    queries = _Queries(database)
+    if kind == "xlsx":
+        database.connection.execute("BEGIN")  # every sheet shows the same moment
+        write_workbook(file, ((sheet.name, *queries.run(sheet)) for sheet in sheets), notes)
+    elif kind in ("json", "jsonl"):
+        write_json(file, *queries.run(sheets[0]), by_line=kind == "jsonl")
+    else:
+        DelimitedWriter(call, "\t" if kind == "tsv" else ",", notes).write(file, *queries.run(sheets[0]))
+    return queries.rows
+
+
+class _Queries:
+    def __init__(self, database: Database) -> None:
+        self.rows = 0
+        self._database = database
+
+    def run(self, sheet: Sheet) -> tuple[list[str], Iterator[list[Row]]]:
+        sql = f"SELECT * FROM {quote(sheet.table or '')}" if sheet.sql is None else sheet.sql
+        names, rows = select(self._database, sql, sheet.params, sheet.named_params)
+        if not names:
+            raise ToolError("invalid_argument", "sql gives no columns; write a query, such as a SELECT")
+        return names, self._batches(rows, _MOST_BATCH_CELLS // len(names))
+
+    def _batches(self, rows: Iterator[Row], most: int) -> Iterator[list[Row]]:
+        """Each is sized by the weight of the one before, so that large values come few at a time."""
+        job, count = self._database.job, 1
+        while batch := list(islice(rows, count)):
+            self.rows += len(batch)
+            job.check()
+            job.progress(f"{self.rows:,} rows written")
+            yield batch
+            weight = 1 + sum(map(length_hint, chain.from_iterable(batch)))  # a number has no length, and counts as 0
+            count = max(1, min(most, 4 * count, count * _BATCH_BYTES // weight))

@@ -1,0 +1,37 @@
+"""Which format a file's name stands for, and which arguments go with each format."""
+
+import os
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.files import Export, Import
+
+_BY_EXTENSION = {
+    **dict.fromkeys((".csv", ".txt", ".psv", ".dat"), "csv"),
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    **dict.fromkeys((".db", ".sqlite", ".sqlite3"), "sqlite"),
+    ".json": "json",
+    ".xlsx": "xlsx",
+}
+# Many programs give the name .xls to tab-separated text; a real one is refused by its content.
+_ONLY_READ = {".xlsm": "xlsx", ".xls": "tsv"}
+_FORMATS_TAKING = {
+    "delimiter": ("csv", "tsv"),
+    "encoding": ("csv", "tsv", "json", "jsonl"),
+    "sheet": ("xlsx",),
+    "sheets": ("xlsx",),
+    "key": ("json",),
+}
+
+
+def format_of(call: Import | Export) -> str:
+    extension = os.path.splitext(call.file)[1].lower()
+    reads = isinstance(call, Import)
+    found = call.format or _BY_EXTENSION.get(extension) or (_ONLY_READ.get(extension) if reads else None)
+    if not found or (reads and found == "sqlite"):
+        choices = "csv, tsv, json, jsonl or xlsx" if reads else "csv, tsv, json, jsonl, xlsx or sqlite"
+        raise ToolError("invalid_argument", f"cannot tell the format from the name {call.file}; give format: {choices}")
+    for argument, formats in _FORMATS_TAKING.items():
+        if getattr(call, argument, None) is not None and found not in formats:
+            raise ToolError("invalid_argument", f"{argument} does not apply to {found}; leave it out, or give format")
+    return found

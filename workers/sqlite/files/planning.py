@@ -1,0 +1,120 @@
+"""From what has been seen of a file to the table's columns, and the notes that say why."""
+
+from collections.abc import Iterable
+
+from keepline.protocol.errors import ToolError, suggest
+from keepline.protocol.files import Import
+from keepline.protocol.tables.headings import loose_name
+from keepline.workers.sqlite.files.batches import Batch
+from keepline.workers.sqlite.files.columns import Column, DecimalMarks, TextColumn
+from keepline.workers.sqlite.files.storage import Storage, affinity
+from keepline.workers.sqlite.files.tables import Existing
+
+_MOST_COLUMN_NOTES = 12
+
+
+class Planner:
+    def __init__(self, call: Import, separator: str | None, keeps_types: bool, existing: Existing | None) -> None:
+        """`separator` is None unless the file is delimited text; `existing` is the table to append to."""
+        self.columns: list[Column] = []
+        self._call = call
+        self._separator = separator
+        self._keeps_types = keeps_types
+        self._existing = existing
+        self._unnamed: set[int] = set()
+        self._types = {loose_name(name): kind for name, kind in (call.types or {}).items()}
+        self._targets: dict[int, str] = {}
+
+    def see(self, batch: Batch) -> None:
+        self._unnamed = batch.unnamed
+        for name in batch.names[len(self.columns) :]:
+            if self._separator:
+                self.columns.append(TextColumn(name, self._call.decimal or ".,"))
+            else:
+                self.columns.append(Column(name, self._keeps_types))
+        for column, cells in zip(self.columns, batch.columns, strict=False):
+            column.see(cells, batch.lines)
+
+    def plan(self) -> list[Storage]:
+        marks = self._marks()
+        kept = [place for place, column in enumerate(self.columns) if column.kinds or place not in self._unnamed]
+        storages = [self._storage(place, marks) for place in kept]
+        return [storage for storage in storages if not (self._existing and storage.name in self._existing.generated)]
+
+    def conclude(self, plan: list[Storage]) -> list[str]:
+        """Once the whole file has been seen: refuses what is still unclear, and gives the notes."""
+        known = [column.name for column in self.columns] + [storage.name for storage in plan]
+        for name in self._call.types or ():
+            if not _match(name, known):
+                raise ToolError("invalid_argument", f'types names "{name}", which the file lacks{suggest(name, known)}')
+        notes: list[str] = []
+        marks = self._marks()
+        for storage in plan:
+            column = self.columns[storage.place]
+            if isinstance(column, TextColumn) and storage.numeric and column.readings and column.marked:
+                marks.require_clear(column)
+                if storage.mark == "," or column.has_comma:
+                    style = "a decimal comma" if storage.mark == "," else "commas between thousands"
+                    notes.append(f'column "{storage.name}" is read with {style}, as in "{column.marked[1]}"')
+            elif not storage.insist and (note := self._why_text(storage, column)):
+                notes.append(note)
+        if len(notes) > _MOST_COLUMN_NOTES:
+            notes[_MOST_COLUMN_NOTES:] = [f"and {len(notes) - _MOST_COLUMN_NOTES} more such columns"]
+        if any(self.columns[storage.place].odd and not storage.insist for storage in plan) and not self._existing:
+            notes.append("to make such a column a number, give null_values, skip_lines or types")
+        return notes + (self._existing.notes({storage.name for storage in plan}) if self._existing else [])
+
+    def _marks(self) -> DecimalMarks:
+        return DecimalMarks(self.columns, self._separator, self._call.decimal)
+
+    def _storage(self, place: int, marks: DecimalMarks) -> Storage:
+        column = self.columns[place]
+        mark, declared = None, column.type()
+        if isinstance(column, TextColumn) and column.kinds and (mark := marks.of(column)):
+            declared = column.readings[mark].type()
+        numeric = declared in ("INTEGER", "REAL")
+        name = self._target(place) if self._existing else column.name
+        wanted = self._types and (self._types.get(loose_name(column.name)) or self._types.get(loose_name(name)))
+        if wanted:
+            declared, numeric = wanted, wanted != "TEXT"
+        elif self._existing:
+            declared = self._existing.types[name]
+            numeric = numeric if affinity(declared) == "BLOB" else affinity(declared) != "TEXT"
+        return Storage(place, name, declared, numeric, (mark or marks.of_file) if numeric else None, bool(wanted))
+
+    def _target(self, place: int) -> str:
+        """The existing column that this one of the file is appended to."""
+        if place in self._targets:
+            return self._targets[place]
+        names = list(self._existing.types) if self._existing else []
+        name = self.columns[place].name
+        target = names[place] if self._call.header_row == 0 and place < len(names) else _match(name, names)
+        if target is None:
+            hint = suggest(name, names) or f"; it has {', '.join(names[:40])}"
+            message = f'the file\'s column "{name}" is not in table {self._call.table}{hint} (rename it, or add it)'
+            raise ToolError("no_such_column", message)
+        if target in self._targets.values():
+            raise ToolError("bad_file", f'two of the file\'s columns match "{target}"; rename one of them')
+        self._targets[place] = target
+        return target
+
+    def _why_text(self, storage: Storage, column: Column) -> str | None:
+        is_text = affinity(storage.type) == "TEXT"
+        odd = column.odd or (column.marked if isinstance(column, TextColumn) and column.readings else None)
+        if self._existing and is_text:
+            return None
+        if odd:
+            outcome = "stays text" if is_text else "holds text"
+            cause = "of" if isinstance(column, TextColumn) else "the file has the text"
+            return f'column "{storage.name}" {outcome}, because {cause} "{odd[1][:40]}" on line {odd[0]}'
+        if storage.numeric and column.kinds == {str} and affinity(storage.type) != "NUMERIC":
+            is_number = isinstance(column, TextColumn) and column.readings
+            return None if is_number else f'the {storage.type} column "{storage.name}" was given text'
+        return None
+
+
+def _match(name: str, names: Iterable[str]) -> str | None:
+    """The same name, or else the only one that differs just in case or spacing."""
+    alike = [other for other in names if loose_name(other) == loose_name(name)]
+    same = [other for other in alike if other.lower() == name.lower()]
+    return name if name in alike else same[0] if same else alike[0] if len(set(alike)) == 1 else None
