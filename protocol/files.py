@@ -40,10 +40,8 @@ class Import(DatabaseCall, kw_only=True):
         Meta(description='JSON: the top-level key that holds the rows, or "" to read the whole object as one row.'),
     ] = None
     header_row: Annotated[
-        int | None,
-        Meta(
-            ge=0, le=10_000, description="Line of the column names, from 1; 0 if there are none. Detected by default."
-        ),
+        Annotated[int, Meta(ge=0, le=10_000)] | None,
+        Meta(description="Line of the column names, from 1; 0 if there are none. Detected by default."),
     ] = None
     skip_lines: Annotated[
         list[int] | None, Meta(description="Numbers of lines to leave out, such as a row of units or of totals.")
