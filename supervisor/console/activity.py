@@ -1,0 +1,108 @@
+"""The audit log, filtered: its latest records, then each new one as its call ends."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Literal
+
+import trio
+from msgspec import Meta, Struct
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.fields import Arguments
+from keepline.supervisor.access.audit import AuditRecord, audit_files
+from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.console.audit_pages import Place, Stretch, end_of, read_back
+from keepline.supervisor.console.page import Page
+from keepline.supervisor.logs import iso_time
+
+PAGE_RECORDS = 100
+_REFRESH_S = 0.5
+_Words = Annotated[str, Meta(max_length=200)]
+_OUTCOMES: dict[str, Callable[[AuditRecord], bool]] = {
+    "any": lambda record: True,
+    "ok": lambda record: record.outcome == "ok",
+    "failed": lambda record: record.outcome != "ok",
+    "denied": lambda record: record.decision == "denied",
+    "confirmed": lambda record: record.decision == "confirmed",
+    "declined": lambda record: record.decision == "declined",
+}
+
+
+class Activity(Struct, tag="activity"):
+    search: _Words = ""
+    owner: _Words = ""
+    tool: _Words = ""
+    outcome: Literal["any", "ok", "failed", "denied", "confirmed", "declined"] = "any"
+    within_s: Annotated[int, Meta(ge=0, le=10**9)] = 0  # 0 for all time
+
+
+class Older(Arguments):
+    view: Activity
+    before: Place
+
+
+def may_read(caller: Caller, record: AuditRecord) -> bool:
+    """A record names hosts and files, so a role that is kept from some sees only what was done in that role."""
+    if record.owner == caller.owner and record.role == caller.role_name:
+        return True
+    if caller.is_kept_from_some_hosts or not caller.may_call(record.tool, is_read_only=True):
+        return False
+    return caller.sees_all or record.owner == caller.owner
+
+
+async def feed(page: Page, view: Activity) -> None:
+    page.begin_watching("server_status", "console_activity")
+    core, wanted = page.core, _filter(page.caller, view)
+    fresh = deque[AuditRecord](maxlen=PAGE_RECORDS + 1)
+
+    def hear(record: AuditRecord) -> None:
+        if wanted(record):
+            fresh.appendleft(record)
+
+    with core.finished_calls.listening(hear):
+        while True:
+            # With no wait between these two, each record is either before `end` or in `fresh`.
+            fresh.clear()
+            end = end_of(core.config.state.audit)
+            stretch = await read_log(page, end, wanted, PAGE_RECORDS, view.within_s)
+            await page.tell("activity", {**stretch._asdict(), "is_kept": core.is_audited})
+            # When more come than are worth sending, it starts again from the newest, and the list has no gap.
+            while len(fresh) <= PAGE_RECORDS or not core.is_audited:
+                if records := list(fresh):
+                    fresh.clear()
+                    await page.tell("new_activity", records)
+                await trio.sleep(_REFRESH_S)
+
+
+async def older(page: Page, request: Older) -> dict[str, object]:
+    page.begin_watching("server_status", "console_activity")
+    wanted = _filter(page.caller, request.view)
+    return (await read_log(page, request.before, wanted, PAGE_RECORDS, request.view.within_s))._asdict()
+
+
+async def read_log(
+    page: Page, start: Place | None, wanted: Callable[[AuditRecord], bool], most: int, within_s: int
+) -> Stretch:
+    if not start:
+        return Stretch([], None)
+    config = page.core.config
+    since = iso_time(time.time() - within_s) if within_s else ""
+    read = partial(read_back, audit_files(config.state, config.keys.audit), start, wanted, most=most, since=since)
+    try:
+        return await trio.to_thread.run_sync(read, abandon_on_cancel=True, limiter=page.disk)
+    except OSError as error:
+        raise ToolError("bad_path", f"the audit log cannot be read: {error}") from None
+
+
+def _filter(caller: Caller, view: Activity) -> Callable[[AuditRecord], bool]:
+    words, owner, tool = view.search.casefold().split(), view.owner.strip().casefold(), view.tool.strip().casefold()
+
+    def wanted(record: AuditRecord) -> bool:
+        if owner not in record.owner.casefold() or tool not in record.tool or not _OUTCOMES[view.outcome](record):
+            return False
+        text = f"{record.target or ''} {record.text or ''} {record.outcome}".casefold() if words else ""
+        return all(word in text for word in words) and may_read(caller, record)
+
+    return wanted

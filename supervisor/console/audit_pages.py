@@ -1,0 +1,88 @@
+"""Reading the audit log from its newest record backwards, a bounded stretch at a time. It blocks: use a thread."""
+
+import contextlib
+import os
+from collections.abc import Callable, Generator, Iterator
+from itertools import dropwhile
+from typing import Annotated, BinaryIO, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from keepline.supervisor.access.audit import AuditRecord
+
+MOST_SCANNED_BYTES = 4 << 20
+_BLOCK_BYTES = 128 << 10  # several times the longest record
+_decode = msgspec.json.Decoder(AuditRecord).decode
+
+
+class Place(Struct, frozen=True):
+    """Rotation renames a file, and leaves its inode."""
+
+    inode: str  # too large for JavaScript's numbers on some file systems
+    offset: Annotated[int, Meta(ge=0)]
+
+
+class Stretch(NamedTuple):
+    records: list[AuditRecord]  # the newest first
+    rest: Place | None  # where to go on, unless there is no more
+
+
+def end_of(path: str) -> Place | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return Place(str(status.st_ino), status.st_size)
+
+
+def read_back(
+    paths: list[str], start: Place, wanted: Callable[[AuditRecord], bool], *, most: int, since: str = ""
+) -> Stretch:
+    """The records before `start` in `paths`, which are newest first. Lines that are no record are passed over."""
+    records: list[AuditRecord] = []
+    scanned = 0
+    with contextlib.closing(_blocks(paths, start)) as blocks:
+        for inode, end, block in blocks:
+            is_in_time = False
+            for line in reversed(block.splitlines(keepends=True)):
+                if len(records) >= most or scanned >= MOST_SCANNED_BYTES:
+                    return Stretch(records, Place(inode, end))
+                end, scanned = end - len(line), scanned + len(line)
+                try:
+                    record = _decode(line)
+                except ValueError:
+                    continue
+                if record.time >= since:
+                    is_in_time = True
+                    if wanted(record):
+                        records.append(record)
+            # A record is written when its call ends and bears the time it began, so one old record proves nothing.
+            if since and not is_in_time:
+                break
+    return Stretch(records, None)
+
+
+def _blocks(paths: list[str], start: Place) -> Generator[tuple[str, int, bytes], None, None]:
+    """Whole lines, each block with its file and the offset of its end."""
+    with contextlib.ExitStack() as opened:
+        files: dict[str, BinaryIO] = {}
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                file = opened.enter_context(open(path, "rb"))
+                files[str(os.fstat(file.fileno()).st_ino)] = file
+        for inode in dropwhile(lambda inode: inode != start.inode, files):
+            size = os.fstat(files[inode].fileno()).st_size
+            for end, block in _backwards(files[inode], min(size, start.offset) if inode == start.inode else size):
+                yield inode, end, block
+
+
+def _backwards(file: BinaryIO, end: int) -> Iterator[tuple[int, bytes]]:
+    while end > 0:
+        begin = max(0, end - _BLOCK_BYTES)
+        if not (block := os.pread(file.fileno(), end - begin, begin)):
+            return
+        if begin:
+            block = block.partition(b"\n")[2] or block
+        yield end, block
+        end -= len(block)

@@ -1,0 +1,54 @@
+"""The calls that wait for a yes, and a person's answer."""
+
+from itertools import islice
+
+import trio
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.fields import Arguments
+from keepline.supervisor.console.page import Page
+from keepline.supervisor.tools.pipeline import guarded
+from keepline.supervisor.tools.table import TOOLS
+
+_MOST_SHOWN = 50
+_REST_S = 0.05
+
+
+class Decide(Arguments):
+    id: str
+    grant: bool
+
+
+async def show_approvals(page: Page) -> None:
+    """The oldest first. A page gets these whichever view it shows, and while it is hidden."""
+    approvals = page.core.approvals
+    while True:
+        changed = approvals.changed
+        seen = [approval for approval in approvals.waiting.values() if approval.is_seen_by(page.caller)]
+        shown = [
+            {
+                "id": approval.id,
+                "owner": approval.owner,
+                "tool": approval.tool,
+                "question": approval.question,
+                "expires_at": approval.expires_at,
+                "may_decide": approval.is_up_to(page.caller),
+            }
+            for approval in islice(seen, _MOST_SHOWN)
+        ]
+        await page.show("approvals", {"count": len(seen), "waiting": shown})
+        await changed.wait()
+        await trio.sleep(_REST_S)
+
+
+async def decide(page: Page, request: Decide) -> None:
+    approval = page.core.approvals.waiting.get(request.id)
+    if not approval or not approval.is_seen_by(page.caller):
+        raise ToolError("invalid_argument", "that call no longer waits: it was decided, cancelled or timed out")
+    call = page.new_call()
+    # The question's first line names the target. The rest may hold values, which the audit log never does.
+    call.target, call.text = f"{approval.tool} by {approval.owner}", approval.question.partition("\n")[0]
+    with guarded(call, TOOLS[approval.tool], "console_approve" if request.grant else "console_refuse"):
+        if not approval.is_up_to(page.caller):
+            raise ToolError("denied", f"the role {page.caller.role_name} only reads, so it may not decide")
+        page.core.approvals.decide(approval, grant=request.grant)

@@ -1,0 +1,107 @@
+"""The supervision tree, once a second. The daemon searches and pages, so that 2,000 sessions cost the page 50 rows."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import trio
+from msgspec import Meta, Struct
+
+from keepline.protocol.status import Status
+from keepline.supervisor.actors.session import Phase, Session
+from keepline.supervisor.console.page import Page
+from keepline.supervisor.tools.sessions import visible_sessions
+from keepline.supervisor.tools.status import server_status
+
+PAGE_ROWS = 50
+_REFRESH_S = 1
+_ORDERS: dict[str, Callable[[tuple[str, Session]], Any]] = {
+    "name": lambda entry: (entry[1].settings.name, entry[0]),
+    "newest": lambda entry: -entry[1].ring.connected_at_ms,
+    "traffic": lambda entry: -entry[1].ring.end,
+    "restarts": lambda entry: -entry[1].ring.restarts,
+}
+
+
+class Overview(Struct, tag="overview"):
+    search: Annotated[str, Meta(max_length=200)] = ""
+    state: Phase | None = None
+    order: Literal["name", "newest", "traffic", "restarts"] = "name"
+    offset: Annotated[int, Meta(ge=0)] = 0
+
+
+class SessionRow(Struct):
+    id: str
+    name: str
+    owner: str
+    state: Phase
+    host: str
+    port: int
+    device: str | None
+    pid: int | None
+    connected_at: float
+    received_bytes: int
+    sent_bytes: int
+    restarts: int
+    reconnects: int
+    is_busy: bool
+    close_reason: str | None
+
+
+async def feed(page: Page, view: Overview) -> None:
+    """A role sees the branches whose tools it has."""
+    sees_sessions, sees_pools = page.may_call("telnet_list"), page.may_call("server_status")
+    page.begin_watching("telnet_list" if sees_sessions else "server_status", "console_overview")
+    while True:
+        await page.show("sessions", _sessions(page, view) if sees_sessions else None)
+        await page.show("processes", await _processes(page) if sees_pools else None)
+        await trio.sleep(_REFRESH_S)
+
+
+def row_of(session_id: str, session: Session) -> SessionRow:
+    ring, settings, worker = session.ring, session.settings, session.worker
+    return SessionRow(
+        id=session_id,
+        name=settings.name,
+        owner=settings.owner,
+        state=session.phase,
+        host=settings.host,
+        port=settings.port,
+        device=settings.device,
+        pid=worker.pid if worker and not worker.ended.is_set() else None,
+        connected_at=ring.connected_at_ms / 1000,
+        received_bytes=ring.end,
+        sent_bytes=ring.sent_bytes,
+        restarts=ring.restarts,
+        reconnects=ring.reconnects,
+        is_busy=session.calls > 0,
+        close_reason=session.close_reason,
+    )
+
+
+def _sessions(page: Page, view: Overview) -> dict[str, object]:
+    found = list(visible_sessions(page.core, page.caller))
+    states = Counter(session.phase for _, session in found)
+    if view.state:
+        found = [entry for entry in found if entry[1].phase == view.state]
+    for word in view.search.casefold().split():
+        found = [entry for entry in found if word in _searched_text(entry[1])]
+    found.sort(key=_ORDERS[view.order])
+    offset = min(view.offset, max(0, len(found) - 1) // PAGE_ROWS * PAGE_ROWS)
+    rows = [row_of(*entry) for entry in found[offset : offset + PAGE_ROWS]]
+    return {"states": states, "found": len(found), "offset": offset, "page_rows": PAGE_ROWS, "rows": rows}
+
+
+def _searched_text(session: Session) -> str:
+    settings = session.settings
+    return f"{settings.owner}/{settings.name} {settings.host}:{settings.port} {settings.device or ''}".casefold()
+
+
+async def _processes(page: Page) -> dict[str, object]:
+    sqlite, text = page.core.sqlite, page.core.text
+    return {
+        "status": await server_status(page.new_call(), Status()),
+        "sqlite_waiting": sqlite.waiting,
+        "text_workers": len(text.workers),
+        "text_busy": sum(job is not None for job in text.workers.values()),
+    }

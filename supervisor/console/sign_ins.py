@@ -1,0 +1,129 @@
+"""Who is signed in.
+
+A browser sends a cookie to every port of a host, so any other local web server could collect ours. A sign-in therefore
+has two halves, and needs both: the cookie, which scripts cannot read, and a key in the page's own storage, which is
+kept apart for each port.
+"""
+
+import contextlib
+import hashlib
+import os
+import secrets
+import time
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.config.keys import BUILT_IN_ROLES, Role, Roots
+from keepline.supervisor.config.loading import Config
+from keepline.supervisor.events import log
+
+INVITATION_S = 300
+SIGN_IN_S = 12 * 3600
+_MOST_KEPT = 100  # of invitations, and of sign-ins; the oldest go first
+
+
+class Halves(NamedTuple):
+    cookie: str
+    key: str
+
+
+class SignIn(Struct):
+    cookie_hash: str
+    key_hash: str
+    expires_at: float
+    owner: str
+    role_name: str
+    roles: tuple[Role, ...]
+    root_limits: tuple[Roots, ...]
+    folder: str
+
+
+class _File(Struct):
+    version: Literal[1]
+    sign_ins: list[SignIn]
+
+
+class SignIns:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._path = os.path.join(config.state.path, "console.json")
+        self._invitations: dict[str, tuple[Caller, float]] = {}
+        self._kept = {sign_in.key_hash: sign_in for sign_in in self._load()}
+
+    def invite(self, caller: Caller) -> str:
+        code = secrets.token_urlsafe(24)
+        self._invitations[_hashed(code)] = caller, time.time() + INVITATION_S
+        self._invitations = dict(list(self._invitations.items())[-_MOST_KEPT:])
+        return code
+
+    def redeem(self, code: str) -> Halves | None:
+        caller, expires_at = self._invitations.pop(_hashed(code), (None, 0))
+        if not caller or expires_at < time.time():
+            return None
+        halves = Halves(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
+        self._kept[_hashed(halves.key)] = SignIn(
+            _hashed(halves.cookie),
+            _hashed(halves.key),
+            time.time() + SIGN_IN_S,
+            caller.owner,
+            caller.role_name,
+            caller.roles,
+            caller.root_limits,
+            caller.folder,
+        )
+        self._save()
+        return halves
+
+    def find(self, key: str, cookies: Iterable[str]) -> SignIn | None:
+        """Another server on this host can add cookies of our name, so any one of them may be the right one."""
+        sign_in = self._kept.get(_hashed(key))
+        return sign_in if sign_in and self.holds(sign_in) and sign_in.cookie_hash in map(_hashed, cookies) else None
+
+    def holds(self, sign_in: SignIn) -> bool:
+        roles_exist = set(sign_in.role_name.split("+")) <= {*BUILT_IN_ROLES, *self._config.keys.roles}
+        return roles_exist and sign_in.key_hash in self._kept and time.time() < sign_in.expires_at
+
+    def end(self, sign_in: SignIn) -> None:
+        self._kept.pop(sign_in.key_hash, None)
+        self._save()
+
+    def caller_of(self, sign_in: SignIn) -> Caller:
+        """Bound by the limits that it signed in with, and by those that the config file has gained since."""
+        config = self._config
+        gained = [role for role in map(config.role, sign_in.role_name.split("+")) if role not in sign_in.roles]
+        roots = [config.keys.sqlite.roots, *(role.roots for role in gained)]
+        root_limits = (*(limit for limit in roots if limit not in sign_in.root_limits), *sign_in.root_limits)
+        roles = (*sign_in.roles, *gained)
+        return Caller(config, sign_in.owner, sign_in.role_name, roles, root_limits, sign_in.folder, "console")
+
+    def _load(self) -> list[SignIn]:
+        try:
+            with open(self._path, "rb") as file:
+                return msgspec.json.decode(file.read(), type=_File).sign_ins
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError) as error:
+            log.warning("%s cannot be read, so everyone must sign in to the console again: %s", self._path, error)
+            return []
+
+    def _save(self) -> None:
+        held = list(filter(self.holds, self._kept.values()))[-_MOST_KEPT:]
+        self._kept = {sign_in.key_hash: sign_in for sign_in in held}
+        draft = f"{self._path}.new"
+        try:
+            self._config.state.make()
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+                file.write(msgspec.json.encode(_File(1, held)))
+            os.replace(draft, self._path)
+        except OSError as error:
+            log.warning("console sign-ins will not outlast a restart: %s", error)
+            with contextlib.suppress(OSError):
+                os.remove(self._path)  # or a restart would bring back one that has ended
+
+
+def _hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
