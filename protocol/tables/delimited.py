@@ -138,7 +138,7 @@ class DelimitedFile:
                 cells = next(self._reader(iter([line]), "\\" if '\\"' in line else None))
             except csv.Error:
                 cells = line.rstrip("\r\n").split(self.separator)
-            if len(cells) == len(self.heading.names) and ('\\"' in line or not any(c.count('"') % 2 for c in cells)):
+            if len(cells) == len(self.heading.names) and ('\\"' in line or not any(map(_is_left_open, cells))):
                 return cells
         raise ToolError("bad_file", f"line {number}: a quote is not closed at the end of its field; close or double it")
 
@@ -177,6 +177,10 @@ def _squared(lines: Sequence[int], rows: list[list[str]], width: int, remarks: _
         kept_lines.append(line)
         kept_rows.append(cells[:width] + [""] * (width - len(cells)))
     return kept_lines, kept_rows
+
+
+def _is_left_open(field: str) -> bool:
+    return field.lstrip().startswith('"') and field.count('"') % 2 == 1
 
 
 def _preamble(first_line: str) -> tuple[str | None, int]:

@@ -88,7 +88,9 @@ def _ends_title(rows: list[Row], start: int, at: int) -> bool:
     if not above:
         return len(rows[start][1]) < len(cells) or len(_filled(rows[start][1])) == 1
     widest = max(len(_filled(other)) for other in above)
-    if widest >= filled:
+    below = rows[at + 1 : at + 21]
+    # One wide row among narrow ones is a broken row, not a header.
+    if widest >= filled or 2 * sum(len(other) > widest for _, other in below) < len(below):
         return False
     after_gap = line > rows[at - 1][0] + 1 + sum(cell.count("\n") for cell in rows[at - 1][1])
     if any(map(_is_figure, cells)):

@@ -1,0 +1,40 @@
+"""Files in and out, through the real server."""
+
+import os
+import signal
+
+import pytest
+
+from support.waiting import eventually
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n"
+
+
+@pytest.mark.parametrize("extension", ["csv", "tsv", "json", "jsonl", "xlsx"])
+def test_a_korean_spreadsheet_goes_in_out_and_in_again(mcp, tmp_path, extension):
+    db, source, copy = str(tmp_path / "a.db"), tmp_path / "명단.csv", str(tmp_path / f"out.{extension}")
+    source.write_bytes("직원 명단\r\n\r\n이름,우편번호,점수\r\n김철수,01234,1.5\r\n이영희,,2\r\n".encode("cp949"))
+    assert mcp.call("sqlite_import", db_path=db, file=str(source), table="a")["db_created"]
+    assert mcp.call("sqlite_export", db_path=db, file=copy, table="a")["rows"] == 2
+    mcp.call("sqlite_import", db_path=db, file=copy, table="b")
+    rows = mcp.call("sqlite_query", db_path=db, sql="SELECT 이름, 우편번호, 점수 FROM b")["rows"]
+    assert rows == [["김철수", "01234", 1.5], ["이영희", None, 2]]
+
+
+def test_a_worker_killed_during_an_export_leaves_no_file(home, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    mcp = home.launch()
+    call = mcp.start("sqlite_export", db_path=str(tmp_path / "a.db"), file=str(out / "a.csv"), sql=ENDLESS, timeout_s=5)
+
+    def writers():
+        pids = [worker["pid"] for worker in mcp.call("server_status")["sqlite_workers"] if worker["busy"]]
+        return [pid for pid in pids if any(path.startswith(f"{out}/") for path in open_files(pid))]
+
+    eventually(writers)
+    os.kill(writers()[0], signal.SIGKILL)
+    assert call.error()["code"] in ("worker_crashed", "timeout")  # the pool may try it again
+    assert list(out.iterdir()) == []
+
+
+def open_files(pid):
+    return [os.path.realpath(f"/proc/{pid}/fd/{number}") for number in os.listdir(f"/proc/{pid}/fd")]

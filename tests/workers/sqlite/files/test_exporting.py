@@ -1,0 +1,136 @@
+import os
+from contextlib import closing
+
+import apsw
+import pytest
+
+from keepline.workers.jobs import Job
+from keepline.workers.sqlite.files import backup
+
+COUNT = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 50000) "
+
+
+class Watched(Job):
+    """Runs an action each time that the export reports progress."""
+
+    def __init__(self, terms, action):
+        super().__init__(terms)
+        self._action = action
+
+    def progress(self, message):
+        self._action(self)
+
+
+@pytest.fixture(params=["nameless", "named"])
+def either_temporary_file(request, monkeypatch):
+    if request.param == "named":
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+
+
+def test_csv_is_what_excel_expects(desk):
+    result = desk.export("a.csv", sql="SELECT '한글' AS 이름, 'a,\"b\"' AS b, NULL AS c, -1.5 AS d, x'00ff' AS e")
+    content = (desk.folder / "a.csv").read_bytes()
+    assert content == '\ufeff이름,b,c,d,e\r\n한글,"a,""b""",,-1.5,AP8=\r\n'.encode()
+    assert (result.rows, result.bytes) == (1, len(content))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1"])
+def test_formulas_stay_text_unless_that_is_turned_off(desk, name, text):
+    desk.export(name, sql='SELECT ? AS "=a", -5 AS b', params=[text])
+    assert desk.read(None, name) == (["'=a", "b"], [("'" + text, -5)])
+    desk.export(name, sql='SELECT ? AS "=a", -5 AS b', params=[text], escape_formulas=False, overwrite=True)
+    assert desk.read(None, name, types={"=a": "TEXT"}) == (["=a", "b"], [(text, -5)])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_one_column_of_awkward_text_comes_back(desk, name):
+    values = ["a;b", "c;d", None, " padded ", "line\r\nbreak", '"']
+    desk.sql("CREATE TABLE s(v); INSERT INTO s VALUES (?), (?), (?), (?), (?), (?)", *values)
+    desk.export(name, table="s")
+    assert desk.read(None, name) == (["v"], [(value,) for value in values])
+
+
+def test_csv_takes_another_encoding_and_separator(desk):
+    desk.export("a.csv", sql="SELECT '한' AS a, 2 AS b", encoding="cp949", delimiter=";")
+    assert (desk.folder / "a.csv").read_bytes() == "a;b\r\n한;2\r\n".encode("cp949")
+    assert "cp1252 has no '한'" in desk.refusal(desk.export, "b.csv", sql="SELECT '한'", encoding="cp1252")
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_json_round_trips_every_value(desk, name):
+    values = """NULL | 0 | -9223372036854775808 | 9007199254740993 | 1.0 | 0.1 + 0.2 | 5e-324 | 1e999 | -1e999 | '' |
+        '007' | ' x ' | '{"$blob":"AA=="}' | 'a' || char(0, 10, 8232) | x'' | x'00ff' | CAST(x'ff41' AS TEXT)"""
+    cells = values.replace("||", "§").split("|")
+    cells = [cell.replace("§", "||") for cell in cells]
+    desk.sql("CREATE TABLE s(v); INSERT INTO s VALUES " + ", ".join(f"({cell})" for cell in cells))
+    for source in ["SELECT v FROM s", *(f"SELECT {cell} AS v" for cell in cells)]:
+        desk.export(name, sql=source, overwrite=True)
+        desk.load(None, name, if_exists="replace")
+        exactly = "SELECT typeof(v), iif(typeof(v) = 'text', hex(v), v) FROM ({})"
+        assert desk.sql(exactly.format("SELECT v FROM t")) == desk.sql(exactly.format(source))
+
+
+def test_json_keeps_columns_of_one_name_apart_and_is_valid_without_rows(desk):
+    desk.export("a.json", sql="SELECT 1 AS a, 2 AS a UNION ALL SELECT 3, 4")
+    desk.export("b.json", sql="SELECT 1 WHERE 0")
+    assert (desk.folder / "a.json").read_text() == '[\n{"a":1,"a_2":2},\n{"a":3,"a_2":4}\n]\n'
+    assert (desk.folder / "b.json").read_text() == "[]\n"
+
+
+@pytest.mark.usefixtures("either_temporary_file")
+def test_a_file_is_replaced_only_when_told_and_only_by_a_whole_one(desk):
+    (old := desk.folder / "a.csv").write_text("old")
+    old.chmod(0o600)
+    assert "overwrite" in desk.refusal(desk.export, "a.csv", sql="SELECT 1")
+    fails_late = COUNT + "SELECT json(iif(i < 40000, i, '{')) FROM n"
+    assert desk.refusal(desk.export, "a.csv", sql=fails_late, overwrite=True).startswith("sql_error")
+    cancelled = Watched(desk.terms, lambda job: setattr(job, "cancelled", True))
+    assert desk.refusal(desk.export, "a.csv", sql="SELECT 1", overwrite=True, job=cancelled).startswith("timeout")
+    assert (old.read_text(), desk.files()) == ("old", ["a.csv"])
+    desk.export("a.csv", sql="SELECT 1 AS a", overwrite=True)
+    assert (old.read_text("utf-8-sig"), old.stat().st_mode & 0o777, desk.files()) == ("a\n1\n", 0o600, ["a.csv"])
+
+
+@pytest.mark.usefixtures("either_temporary_file")
+def test_a_file_that_appears_meanwhile_is_not_overwritten(desk):
+    rival = Watched(desk.terms, lambda job: (desk.folder / "a.csv").write_text("rival"))
+    assert "already exists" in desk.refusal(desk.export, "a.csv", sql="SELECT 1", job=rival)
+    assert ((desk.folder / "a.csv").read_text(), desk.files()) == ("rival", ["a.csv"])
+
+
+def test_the_database_and_other_things_that_are_no_target_are_refused(desk):
+    desk.sql("CREATE TABLE t(a)")
+    os.symlink("main.db", desk.folder / "soft")
+    os.symlink("main.db-journal", desk.folder / "dangling")
+    os.link(desk.database, desk.folder / "hard")
+    os.mkfifo(desk.folder / "pipe")
+    for name in ("main.db", "main.db-wal", "main.db-shm", "soft", "dangling", "hard", "pipe", ".", "no/a", "new/"):
+        assert desk.refusal(desk.export, name, table="t", format="csv", overwrite=True).startswith("bad_path")
+    assert desk.sql("PRAGMA integrity_check") == [("ok",)]
+
+
+def test_an_export_changes_nothing(desk):
+    desk.load("a\n1\n")
+    assert desk.refusal(desk.export, "a.csv", sql="DELETE FROM t RETURNING a").startswith("read_only")
+    assert desk.refusal(desk.export, "a.csv", table="tt").startswith("no_such_table")
+    assert desk.sql("SELECT * FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize("setting", ["journal_mode = DELETE", "journal_mode = WAL", "page_size = 16384"])
+def test_a_backup_is_one_whole_file(desk, setting):
+    desk.sql(f"PRAGMA {setting}; CREATE TABLE t AS {COUNT} SELECT i FROM n")
+    size = desk.export("copy.db").bytes
+    assert (desk.files(), size) == (["copy.db"], desk.database.stat().st_size)
+    with closing(apsw.Connection(str(desk.folder / "copy.db"))) as copy:
+        assert copy.execute("PRAGMA integrity_check; SELECT count(*) FROM t").fetchall() == [("ok",), (50_000,)]
+
+
+def test_a_backup_shows_one_moment_while_a_writer_goes_on(desk, monkeypatch):
+    monkeypatch.setattr(backup, "_PAGES_A_STEP", 10)
+    with closing(apsw.Connection(str(desk.database))) as writer:
+        writer.execute(f"PRAGMA journal_mode = WAL; CREATE TABLE t AS {COUNT} SELECT i FROM n").fetchall()
+        desk.export("copy.db", job=Watched(desk.terms, lambda job: writer.execute("INSERT INTO t VALUES (0)")))
+        assert writer.execute("SELECT count(*) FROM t").get > 50_005
+    with closing(apsw.Connection(str(desk.folder / "copy.db"))) as copy:
+        assert copy.execute("SELECT count(*) FROM t").get == 50_000

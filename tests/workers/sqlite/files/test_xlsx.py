@@ -1,0 +1,106 @@
+import datetime
+import io
+import zipfile
+
+import openpyxl
+import pytest
+
+
+def workbook(adjust=lambda book: None, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    adjust(book)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def with_sheet_xml(content, change):
+    changed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as new:
+        for name in old.namelist():
+            new.writestr(name, change(old.read(name)) if name.endswith("sheet1.xml") else old.read(name))
+    return changed.getvalue()
+
+
+@pytest.mark.parametrize("epoch", [datetime.datetime(1899, 12, 30), datetime.datetime(1904, 1, 1)])
+def test_dates_become_iso_8601(desk, epoch):
+    row = [
+        datetime.date(2024, 2, 29),
+        datetime.datetime(2024, 3, 1),
+        datetime.time(9, 30),
+        datetime.timedelta(hours=26),
+    ]
+    content = workbook(lambda book: setattr(book, "epoch", epoch), data=[list("abcd"), row])
+    assert desk.read(content, "a.xlsx")[1] == [("2024-02-29", "2024-03-01T00:00:00", "09:30:00", "PT26H0M0S")]
+
+
+def test_cells_keep_what_the_sheet_shows(desk):
+    def pad(book):
+        book["data"]["A2"].number_format = "00000"
+
+    content = workbook(pad, data=[["zip", "code", "n"], [1234, "007", 1], [99501, " 8 ", 2.5]])
+    assert desk.read(content, "a.xlsx")[1] == [("01234", "007", 1.0), ("99501", "8", 2.5)]
+
+
+def test_the_table_is_found_past_a_cover_sheet_a_title_and_a_margin(desk):
+    table = [[None, "Report"], [], [None, "a", "b"], [None, 1, 2], [], [None, 3, None, None, "late"]]
+    content = workbook(cover=[["Read me"], ["first"]], data=table, more=[["c"], [5]])
+    assert desk.read(content, "a.xlsx") == (["a", "b", "column_5"], [(1, 2, None), (3, None, "late")])
+    assert desk.read(content, "a.xlsx", sheet="More") == (["c"], [(5,)])
+    assert 'did you mean "data"' in desk.refusal(desk.read, content, "a.xlsx", sheet="dta")
+
+
+def test_a_wrong_stated_size_or_extension_loses_nothing(desk):
+    content = with_sheet_xml(workbook(data=[["a", "b"], [1, 2]]), lambda xml: xml.replace(b"A1:B2", b"A1:A1"))
+    assert desk.read(content, "a.csv") == (["a", "b"], [(1, 2)])
+
+
+def test_cells_without_a_stored_value_are_pointed_out(desk):
+    content = workbook(lambda book: book["data"].merge_cells("A2:A3"), data=[["a", "b"], ["x", 1], [None, "=B2*2"]])
+    notes = " ".join(desk.load(content, "a.xlsx").notes)
+    assert "first at B3" in notes and "first at A2:A3" in notes
+    calculated = with_sheet_xml(content, lambda xml: xml.replace(b"<v />", b"<v>2</v>").replace(b"<v/>", b"<v>2</v>"))
+    assert desk.read(calculated, "a.xlsx")[1] == [("x", 1), (None, 2)]
+
+
+def test_broken_and_absurd_workbooks_are_refused(desk):
+    good = workbook(data=[["a", "b"]] + [[n, n] for n in range(3000)])
+    for content, cause in [
+        (with_sheet_xml(good, lambda xml: xml + b" " * (60 << 20)), "unpacks"),
+        (with_sheet_xml(good, lambda xml: xml[:-500]), "not a readable xlsx"),
+        (good[:-500], "not a readable xlsx"),
+        (b"\xd0\xcf\x11\xe0 and so on", "old .xls"),
+    ]:
+        refusal = desk.refusal(desk.load, content, "a.xlsx")
+        assert refusal.startswith("bad_file") and cause in refusal
+
+
+def test_several_queries_fill_one_sheet_each_and_text_stays_text(desk):
+    sheets = [
+        {"name": "수식 & <co>", "sql": "SELECT '=1+1' AS \"=a\", ? AS b, 9007199254740993 AS c", "params": [0.1 + 0.2]},
+        {"name": "none", "sql": "SELECT :x AS x WHERE 0", "named_params": {"x": 1}},
+    ]
+    assert desk.export("a.xlsx", sheets=sheets).rows == 1
+    book = openpyxl.load_workbook(desk.folder / "a.xlsx")
+    assert book.sheetnames == ["수식 & <co>", "none"]
+    assert [list(sheet.values) for sheet in book] == [
+        [("=a", "b", "c"), ("=1+1", 0.1 + 0.2, "9007199254740993")],
+        [("x",)],
+    ]
+    assert book.worksheets[0]["A1"].data_type == book.worksheets[0]["A2"].data_type == "s"
+
+
+def test_awkward_text_comes_back(desk):
+    text = " <a>\r\n\x1b[0m\0 _x000A_ 한 "
+    desk.export("a.xlsx", sql="SELECT ? AS a", params=[text])
+    assert desk.read(None, "a.xlsx")[1] == [(text,)]
+
+
+def test_what_a_workbook_cannot_hold_is_refused(desk):
+    assert "cell A2" in desk.refusal(desk.export, "a.xlsx", sql="SELECT hex(zeroblob(20000))")
+    assert "cannot name a sheet" in desk.refusal(desk.export, "a.xlsx", sheets=[{"name": "a/b", "sql": "SELECT 1"}])
+    assert desk.files() == []
