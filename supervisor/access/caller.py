@@ -57,13 +57,13 @@ class Caller:
         return any(role.read_only for role in self.roles)
 
     @cached_property
-    def _has_host_limits(self) -> bool:
+    def has_host_limits(self) -> bool:
         return any(role.devices is not None or role.hosts is not None for role in self.roles)
 
     @property
     def is_kept_from_some_hosts(self) -> bool:
         """Whether its owner may have been, with wider rights, where it may not go."""
-        return self.is_local and self._has_host_limits
+        return self.is_local and self.has_host_limits
 
     @cached_property
     def confirm_rows(self) -> int | None:
@@ -93,7 +93,7 @@ class Caller:
         """Also keeps a narrowed caller off the sessions that its owner opened with wider rights."""
         if settings.owner != self.owner and not self.sees_all:
             return False
-        if not self._has_host_limits:
+        if not self.has_host_limits:
             return True
         device = self.config.inventory.devices.get(settings.device or "")
         try:

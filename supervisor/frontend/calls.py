@@ -5,11 +5,13 @@ from typing import Any
 
 import msgspec
 import trio
+from mcp_types import LOG_LEVEL_META_KEY
 
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.core import Core
 from keepline.supervisor.frontend.asking import AskableClient, Channel, OpenQuestions
+from keepline.supervisor.frontend.client_log import LEVELS, CallLog
 from keepline.supervisor.tools.call import Call, InputRequired
 from keepline.supervisor.tools.pipeline import call_tool
 from keepline.supervisor.tools.table import Tool
@@ -22,11 +24,21 @@ async def answer_call(
 ) -> dict[str, Any]:
     """`structuredContent` is a `msgspec.Raw`: the worker's own bytes."""
     call = Call(core, caller, AskableClient(channel, questions, caller.owner, params))
-    if (token := (params.get("_meta") or {}).get("progressToken")) is None:
+    meta = params.get("_meta") or {}
+    if channel.is_modern and (level := meta.get(LOG_LEVEL_META_KEY)) in LEVELS:
+        async with CallLog(core, caller, channel, level, (params.get("arguments") or {}).get("session_id")):
+            return await _result_with_progress(call, channel, tool, params, meta.get("progressToken"))
+    return await _result_with_progress(call, channel, tool, params, meta.get("progressToken"))
+
+
+async def _result_with_progress(
+    call: Call, channel: Channel, tool: Tool, params: dict[str, Any], token: str | int | None
+) -> dict[str, Any]:
+    if token is None:
         return await _result(call, tool, params)
     # The ticker lives outside this task, since leaving a nursery is a checkpoint, where a cancellation would lose a
     # result that has already been consumed.
-    core.nursery.start_soon(_report_progress, call, channel, token, ticking := trio.CancelScope())
+    call.core.nursery.start_soon(_report_progress, call, channel, token, ticking := trio.CancelScope())
     try:
         return await _result(call, tool, params)
     finally:

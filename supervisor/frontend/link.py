@@ -1,15 +1,18 @@
-"""What a request handler knows of where its request came from."""
+"""What a request handler knows of where its request came from.
 
-import functools
+The SDK gives a low-level handler no public way to its connection or to a request's own stream. This file alone reaches
+for them.
+"""
+
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
+import anyio
+from mcp.server.connection import Connection
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
-from mcp.shared.message import ServerMessageMetadata
-from mcp_types import CreateMessageResult, ElicitResult, ListRootsResult, ServerNotification, ServerRequest
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.frontend.asking import KnownRoots
@@ -17,15 +20,6 @@ from keepline.supervisor.tools.call import ClientRefused
 
 Context = ServerRequestContext[Any, Any]
 LINK_IN_SCOPE = "keepline.link"
-
-_ANSWERS: dict[str, type[BaseModel]] = {
-    "roots/list": ListRootsResult,
-    "sampling/createMessage": CreateMessageResult,
-    "elicitation/create": ElicitResult,
-}
-
-
-_adapter = functools.cache(TypeAdapter[Any])  # built on first use, to keep it out of start-up
 
 
 @dataclass(eq=False)
@@ -42,13 +36,24 @@ def link_of(context: Context) -> Link:
     return link
 
 
+def connection_of(context: Context) -> Connection:
+    """With a handshake it lasts as long as the client does, also over HTTP."""
+    return context.session._connection
+
+
 class SdkChannel:
-    """The `Channel` of a request that came through the SDK."""
+    """The `Channel` of a request that came through the SDK. Like the direct lane, it alters no message."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._outbound = context.session._request_outbound
         self.is_modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
-        self.known_roots = link_of(context).known_roots
+
+    @property
+    def known_roots(self) -> KnownRoots:
+        """On our own streams these are the link's, which the direct lane shares; over HTTP, its first request's."""
+        known: KnownRoots = connection_of(self._context).state.setdefault("roots", link_of(self._context).known_roots)
+        return known
 
     @property
     def capabilities(self) -> dict[str, Any]:
@@ -56,19 +61,14 @@ class SdkChannel:
         return offered.model_dump(by_alias=True, exclude_none=True) if offered else {}
 
     async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        request: ServerRequest = _adapter(ServerRequest).validate_python({"method": method, "params": params})
-        metadata = ServerMessageMetadata(related_request_id=self._context.request_id)
         try:
-            answer = await self._context.session.send_request(request, _ANSWERS[method], metadata=metadata)
-        except (MCPError, ValidationError) as error:
-            raise ClientRefused(str(error)) from None
-        return answer.model_dump(by_alias=True, mode="json", exclude_none=True)
+            return await self._outbound.send_raw_request(method, params)
+        except MCPError as error:
+            raise ClientRefused(error.message) from None
 
     async def notify(self, method: str, params: dict[str, Any]) -> None:
-        notification: ServerNotification = _adapter(ServerNotification).validate_python(
-            {"method": method, "params": params}
-        )
-        await self._context.session.send_notification(notification, self._context.request_id)
+        with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):  # the client has left
+            await self._outbound.notify(method, params)
 
     async def has_room(self) -> None:
         return

@@ -4,6 +4,8 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Terms
 from keepline.protocol.paths import PathScope
@@ -57,6 +59,7 @@ class Call:
     decision: Decision = "allowed"
     target: str | None = None  # for the audit log, as is the next
     text: str | None = None
+    may_create: bool = True  # false for what only looks, such as a resource
 
     @property
     def owner(self) -> str:
@@ -74,9 +77,13 @@ class Call:
         await self.client.has_room()
 
     async def path_scope(self, paths: Sequence[str]) -> PathScope:
+        scope = self.caller.paths
         if self.caller.needs_client_roots(paths) and self.client.offers("roots"):
-            return self.caller.paths_with(await self.client.roots())
-        return self.caller.paths
+            scope = self.caller.paths_with(await self.client.roots())
+        if not all(scope.fences):
+            cause = 'no folder is allowed: roots is empty, or it is "client" and this client names no roots'
+            raise ToolError("denied", f"{cause}; open a folder in the client, or list folders in the config")
+        return scope if self.may_create else msgspec.structs.replace(scope, may_create=False)
 
     def terms(self, timeout_s: float, paths: PathScope | None = None) -> Terms:
         keys = self.core.config.keys

@@ -1,0 +1,97 @@
+"""Which sessions' events a client may hear of, and how they go to it as log messages."""
+
+from collections import deque
+from contextvars import ContextVar
+from typing import Any
+
+import trio
+
+from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.actors.lane import Lane
+from keepline.supervisor.core import Core
+from keepline.supervisor.events import SessionEvent
+from keepline.supervisor.frontend.asking import Channel
+from keepline.supervisor.tools.pipeline import tools_of
+from keepline.supervisor.tools.sessions import id_for, key_of
+
+LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+LOG_METHOD = "notifications/message"
+MOST_WAITING_MESSAGES = 1000
+_SEND_WITHIN_S = 1
+
+# Tasks inherit it, which tells the sessions that a call has opened from those that others open meanwhile.
+_sessions_of_call: ContextVar[set[tuple[str, str]] | None] = ContextVar("sessions_of_call", default=None)
+
+
+class Earshot:
+    """It must be shown every event, since a closed session can no longer be asked where it went."""
+
+    def __init__(self, core: Core, caller: Caller) -> None:
+        self._sessions = core.registry.sessions
+        self._caller = caller
+        self._has_telnet = any(tool.name.startswith(("telnet_", "fleet_")) for tool in tools_of(caller))
+        limited = self._sessions.items() if caller.has_host_limits else ()
+        self._seen = {key for key, session in limited if caller.may_see(session.settings)}
+
+    def reaches(self, event: SessionEvent) -> bool:
+        caller, key = self._caller, (event.owner, event.name)
+        if not self._has_telnet or not (caller.sees_all or event.owner == caller.owner):
+            return False
+        if not caller.has_host_limits:
+            return True
+        if event.kind == "opened" and caller.may_see(self._sessions[key].settings):
+            self._seen.add(key)
+        is_seen = key in self._seen
+        if event.kind == "closed":
+            self._seen.discard(key)
+        return is_seen
+
+
+def log_message(caller: Caller, event: SessionEvent, level: str | None) -> dict[str, Any] | None:
+    """Nothing, if the event is below the client's level."""
+    if level is None or LEVELS.index(event.level) < LEVELS.index(level):
+        return None
+    session_id = id_for(caller, event.owner, event.name)
+    data = {"event": event.kind, "session_id": session_id, "message": f"session {session_id} {event.text}"}
+    return {"level": event.level, "logger": "keepline", "data": data}
+
+
+class CallLog:
+    """In 2026-07-28 a request asks for its own log: the events of the session that it names, and of those it opens."""
+
+    def __init__(self, core: Core, caller: Caller, channel: Channel, level: str, session_id: object) -> None:
+        self._core = core
+        self._caller = caller
+        self._channel = channel
+        self._level = level
+        self._earshot = Earshot(core, caller)
+        self._sessions = {key_of(caller, str(session_id))} if session_id is not None else set()
+        self._waiting: deque[dict[str, Any]] = deque(maxlen=MOST_WAITING_MESSAGES)
+        self._sending = Lane()
+
+    async def __aenter__(self) -> None:
+        self._outer = _sessions_of_call.set(self._sessions)
+        self._core.session_events.listeners.append(self._hear)
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        self._core.session_events.listeners.remove(self._hear)
+        _sessions_of_call.reset(self._outer)
+        if kind is None:
+            with trio.move_on_after(_SEND_WITHIN_S, shield=True):  # the result has been consumed, so must not be lost
+                await self._send_waiting()
+        self._waiting.clear()
+
+    def _hear(self, event: SessionEvent) -> None:
+        key = (event.owner, event.name)
+        if event.kind == "opened" and _sessions_of_call.get() is self._sessions:
+            self._sessions.add(key)
+        is_ours = self._earshot.reaches(event) and key in self._sessions
+        if is_ours and (message := log_message(self._caller, event, self._level)):
+            if not self._waiting:
+                self._core.nursery.start_soon(self._send_waiting)
+            self._waiting.append(message)
+
+    async def _send_waiting(self) -> None:
+        async with self._sending:
+            while self._waiting:
+                await self._channel.notify(LOG_METHOD, self._waiting.popleft())

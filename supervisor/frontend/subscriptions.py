@@ -1,0 +1,175 @@
+"""What a client hears without asking each time: resources that changed, the list of them, and log messages.
+
+With a handshake a `Feed` lasts as long as the connection; in 2026-07-28, as long as a `subscriptions/listen` request.
+A feed with nothing to follow has no task, and a followed session that is silent wakes nobody.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any
+
+import mcp_types as types
+import trio
+
+from keepline.protocol.errors import ToolError
+from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.actors.session import Session
+from keepline.supervisor.core import Core
+from keepline.supervisor.events import SessionEvent
+from keepline.supervisor.frontend.addresses import FORMS, parse_uri
+from keepline.supervisor.frontend.client_log import LOG_METHOD, MOST_WAITING_MESSAGES, Earshot, log_message
+from keepline.supervisor.frontend.errands import Errand
+from keepline.supervisor.frontend.resources import address_of
+from keepline.supervisor.tools.pipeline import guarded
+from keepline.supervisor.tools.reading import wait_for_output
+from keepline.supervisor.tools.sessions import key_of, look_up
+from keepline.supervisor.tools.table import TOOLS
+
+QUIET_S = 0.25  # between two notifications of the same thing
+SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
+_LIST_CHANGED = "notifications/resources/list_changed"
+_UPDATED = "notifications/resources/updated"
+_WATCH_S = 3600
+_URIS_TO_A_SESSION = 2
+
+Notify = Callable[[str, dict[str, Any]], Awaitable[None]]
+_Key = tuple[str, str]
+
+
+class Feed:
+    def __init__(self, core: Core, caller: Caller, notify: Notify, *, tells_of_list: bool) -> None:
+        self.log_level: str | None = None
+        self._core = core
+        self._caller = caller
+        self._notify = notify
+        self._tells_of_list = tells_of_list and caller.may_call("telnet_list", is_read_only=True)
+        self._earshot = Earshot(core, caller)
+        self._followed: dict[_Key, set[str]] = {}
+        self._subscriptions = 0
+        self._watchers: dict[_Key, trio.CancelScope] = {}
+        self._outbox: dict[Hashable, tuple[str, dict[str, Any]]] = {}
+        self._log_numbers = itertools.count()
+        self._sender: trio.CancelScope | None = None
+        core.session_events.listeners.append(self._hear)
+
+    def close(self) -> None:
+        self._core.session_events.listeners.remove(self._hear)
+        for scope in filter(None, [self._sender, *self._watchers.values()]):
+            scope.cancel()
+
+    def subscribe(self, errand: Errand, uri: str) -> None:
+        """It follows an id, so also a session that has yet to open, or that takes a closed one's place."""
+        kind, values = address_of(uri)
+        with guarded(call := errand.new_call(), TOOLS[FORMS[kind].tool], errand.method):
+            if kind == "inventory":  # fixed for as long as the server runs
+                return
+            if "session_id" not in values:
+                raise ToolError(
+                    "invalid_argument", "any program may change a database unseen, so read it again instead"
+                )
+            session, key = look_up(call, values["session_id"]), key_of(self._caller, values["session_id"])
+            if uri in self._followed.get(key, ()):
+                return
+            if self._subscriptions >= (limit := _URIS_TO_A_SESSION * self._core.config.keys.telnet.max_sessions):
+                message = f"this client has {limit} subscriptions (twice telnet.max_sessions); unsubscribe from some"
+                raise ToolError("limit_exceeded", message)
+            self._subscriptions += 1
+            self._followed.setdefault(key, set()).add(uri)
+            if session and key not in self._watchers:
+                self._start_watching(key, session)
+
+    def unsubscribe(self, uri: str) -> None:
+        address = parse_uri(uri)
+        key = key_of(self._caller, address.values.get("session_id", "") if address else "")
+        if uri in (uris := self._followed.get(key, set())):
+            uris.remove(uri)
+            self._subscriptions -= 1
+            self._outbox.pop(uri, None)
+            if not uris:
+                del self._followed[key]
+                self._stop_watching(key)
+
+    def _hear(self, event: SessionEvent) -> None:
+        if not self._earshot.reaches(event):
+            return
+        if (message := log_message(self._caller, event, self.log_level)) and self._has_room_for_a_log_message():
+            self._post(next(self._log_numbers), LOG_METHOD, message)
+        if event.kind not in ("opened", "closed"):
+            return
+        if self._tells_of_list:
+            self._post(_LIST_CHANGED, _LIST_CHANGED, {})
+        if (key := (event.owner, event.name)) in self._followed:
+            self._stop_watching(key)
+            self._post_updates(key)
+            if event.kind == "opened":
+                self._start_watching(key, self._core.registry.sessions[key])
+
+    def _has_room_for_a_log_message(self) -> bool:
+        return len(self._outbox) < self._subscriptions + max(MOST_WAITING_MESSAGES, len(self._core.registry.sessions))
+
+    def _start_watching(self, key: _Key, session: Session) -> None:
+        self._watchers[key] = scope = trio.CancelScope()
+        self._core.nursery.start_soon(self._watch, key, session, session.ring.end, scope)
+
+    def _stop_watching(self, key: _Key) -> None:
+        if scope := self._watchers.pop(key, None):
+            scope.cancel()
+
+    async def _watch(self, key: _Key, session: Session, position: int, scope: trio.CancelScope) -> None:
+        with scope:
+            while not session.is_closed:
+                await wait_for_output(session, position, _WATCH_S)
+                if not session.is_closed and not scope.cancel_called and session.ring.end > position:
+                    position = session.ring.end
+                    self._post_updates(key)
+                await trio.sleep(QUIET_S)
+
+    def _post_updates(self, key: _Key) -> None:
+        for uri in self._followed[key]:
+            self._post(uri, _UPDATED, {"uri": uri})
+
+    def _post(self, subject: Hashable, method: str, params: dict[str, Any]) -> None:
+        """A subject waits once, however often it is posted, so a slow client costs no more than a quick one."""
+        self._outbox[subject] = (method, params)
+        if not self._sender:
+            self._sender = trio.CancelScope()
+            self._core.nursery.start_soon(self._send, self._sender)
+
+    async def _send(self, scope: trio.CancelScope) -> None:
+        with scope:
+            while self._outbox:
+                for subject in list(self._outbox):
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    if message := self._outbox.pop(subject, None):
+                        await self._notify(*message)
+                await trio.sleep(QUIET_S)
+            self._sender = None
+
+
+async def listen(errand: Errand, wanted: types.SubscriptionFilter, request_id: object, notify: Notify) -> None:
+    """Serves one `subscriptions/listen` until it is cancelled. What the caller may not follow is not acknowledged."""
+    stamp, acknowledged = {"_meta": {SUBSCRIPTION_ID: request_id}}, trio.Event()
+
+    async def notify_stamped(method: str, params: dict[str, Any]) -> None:
+        await acknowledged.wait()
+        await notify(method, params | stamp)
+
+    feed = Feed(errand.core, errand.caller, notify_stamped, tells_of_list=bool(wanted.resources_list_changed))
+    with contextlib.closing(feed):
+        uris, most = [], _URIS_TO_A_SESSION * errand.core.config.keys.telnet.max_sessions
+        for uri in list(dict.fromkeys(wanted.resource_subscriptions or ()))[:most]:
+            with contextlib.suppress(ToolError):
+                feed.subscribe(errand, uri)
+                uris.append(uri)
+            await trio.lowlevel.checkpoint()
+        honoured = {
+            "toolsListChanged": wanted.tools_list_changed,  # these two never change
+            "promptsListChanged": wanted.prompts_list_changed,
+            "resourcesListChanged": wanted.resources_list_changed,
+            "resourceSubscriptions": uris,
+        }
+        notifications = {name: value for name, value in honoured.items() if value}
+        await notify("notifications/subscriptions/acknowledged", {"notifications": notifications} | stamp)
+        acknowledged.set()
+        await trio.sleep_forever()
