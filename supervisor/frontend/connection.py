@@ -202,7 +202,7 @@ class Connection:
     async def _receive_request(self, message: Message, params: dict[str, Any], request: _InFlight) -> None:
         if (request_id := message["id"]) in self._in_flight:
             raise Malformed(INVALID_REQUEST, f"a request with the id {request_id!r} is already in flight")
-        meta = params.get("_meta") or {}
+        meta = {} if params.get("_meta") is None else params["_meta"]
         if self._is_modern is None:
             self._is_modern = request.method != "initialize" and isinstance(meta, dict) and _has_envelope(meta)
         if request.batch:

@@ -1,0 +1,149 @@
+"""The SQLite pool under long queries, cancellations and kills."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import sqlite3
+import subprocess
+
+import pytest
+
+from support.client import KEEPLINE
+from support.waiting import eventually, is_alive
+
+FOREVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
+ONE_LONG_STEP = "SELECT instr(printf('%.*c', 9000000, 'a'), printf('%.*c', 4500000, 'a') || 'b')"
+
+
+def busy(mcp):
+    return [worker["pid"] for worker in mcp.call("server_status")["sqlite_workers"] if worker["busy"]]
+
+
+@pytest.fixture
+def db(mcp, tmp_path):
+    mcp.call("sqlite_execute", db_path=(path := str(tmp_path / "a.db")), sql="CREATE TABLE t(x)")
+    yield path
+    eventually(lambda: not busy(mcp))
+
+
+def rows(mcp, db):
+    return [x for (x,) in mcp.call("sqlite_query", db_path=db, sql="SELECT x FROM t ORDER BY rowid")["rows"]]
+
+
+def holds_write_lock(path):
+    with contextlib.closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as other:
+        try:
+            other.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            return True
+    return False
+
+
+def test_long_queries_hold_up_no_other_call_and_end_when_cancelled(mcp, db):
+    endless = [
+        mcp.start("sqlite_query", db_path=db, sql=sql, timeout_s=600) for sql in (FOREVER, FOREVER, ONE_LONG_STEP)
+    ]
+    eventually(lambda: len(busy(mcp)) == 3)
+    mcp.call("sqlite_insert", db_path=db, table="t", rows=[{"x": 1}])
+    assert rows(mcp, db) == [1]
+    for call in endless:
+        mcp.cancel(call)
+    eventually(lambda: not busy(mcp))
+    assert not any(call.done() for call in endless)
+
+
+@pytest.mark.parametrize("stall", [FOREVER, ONE_LONG_STEP], ids=["interrupted", "killed"])
+def test_a_write_that_runs_out_of_time_is_undone(mcp, db, stall):
+    error = mcp.error("sqlite_execute", db_path=db, sql=f"INSERT INTO t VALUES (1); {stall}", timeout_s=0.3)
+    assert (error["code"], rows(mcp, db)) == ("timeout", [])
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome", "left"),
+    [
+        ("INSERT INTO t VALUES (1)", "not_applied", []),
+        ("BEGIN; INSERT INTO t VALUES (1); COMMIT; BEGIN; DELETE FROM t", "unknown", [1]),
+    ],
+)
+def test_a_killed_write_tells_its_outcome(mcp, db, script, outcome, left):
+    writing = mcp.start(
+        "sqlite_execute", db_path=db, sql=f"{script}; {FOREVER}" + "; COMMIT" * bool(left), timeout_s=600
+    )
+    eventually(lambda: rows(mcp, db) == left and holds_write_lock(db))
+    [pid] = busy(mcp)
+    os.kill(pid, signal.SIGKILL)
+    assert (writing.error()["code"], writing.error()["outcome"], rows(mcp, db)) == ("worker_crashed", outcome, left)
+
+
+def test_a_query_can_be_stopped_by_another_call(mcp, db):
+    endless = mcp.start("sqlite_query", db_path=db, sql=FOREVER, timeout_s=600)
+    [pid] = eventually(lambda: busy(mcp))
+    assert mcp.call("sqlite_cancel", pid=pid) == {"was_running": True}
+    assert "sqlite_cancel" in endless.error()["message"]
+
+
+def test_a_worker_that_dies_idle_costs_no_call(mcp, db):
+    idle = [worker["pid"] for worker in mcp.call("server_status")["sqlite_workers"]]
+    for pid in idle:
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not any(map(is_alive, idle)))
+    assert rows(mcp, db) == []
+
+
+def test_hundreds_of_writers_all_succeed_in_order(mcp, db):
+    for write in [mcp.start("sqlite_insert", db_path=db, table="t", rows=[{"x": n}]) for n in range(300)]:
+        write.value()
+    assert rows(mcp, db) == list(range(300))
+
+
+def test_a_write_stuck_behind_another_times_out_without_running(mcp, db):
+    blocker = mcp.start("sqlite_execute", db_path=db, sql=FOREVER, timeout_s=600)
+    error = mcp.error("sqlite_execute", db_path=db, sql="INSERT INTO t VALUES (1)", timeout_s=0.1)
+    mcp.cancel(blocker)
+    assert (error["code"], rows(mcp, db)) == ("timeout", []) and "earlier writes" in error["message"]
+
+
+def test_acknowledged_writes_survive_a_kill_of_everything(home):
+    mcp = home.launch()
+    mcp.call("sqlite_execute", db_path="a.db", sql="CREATE TABLE t(x)")
+    writes = [mcp.start("sqlite_insert", db_path="a.db", table="t", rows=[{"x": n}]) for n in range(500)]
+    writes[50].value()
+    mcp.process.kill()
+    acknowledged = sum(write.exception(60) is None for write in writes)
+    with contextlib.closing(sqlite3.connect(home.folder / "a.db", timeout=30)) as file:
+        stored = [x for (x,) in file.execute("SELECT x FROM t")]
+        assert file.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    assert stored[:acknowledged] == list(range(acknowledged))
+
+
+def test_one_client_cannot_take_the_whole_of_a_shared_pool(home):
+    greedy, other = home.launch("relay", config="[sqlite]\nmax_workers = 4"), home.launch("relay")
+    endless = [greedy.start("sqlite_query", db_path="a.db", sql=FOREVER, timeout_s=600) for _ in range(10)]
+    eventually(lambda: len(busy(other)) == 2)
+    assert other.call("sqlite_query", db_path="a.db", sql="SELECT 1")["rows"] == [[1]]
+    for call in endless:
+        greedy.cancel(call)
+
+
+def test_a_client_that_stops_reading_is_no_longer_read_from(home):
+    server = subprocess.Popen(KEEPLINE, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=home.env, cwd=home.folder)
+    envelope = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    params = {"name": "server_status", "_meta": envelope}
+    with server:
+        for number in range(50_000):
+            if number > 10 and not select.select([], [server.stdin], [], 3)[1]:
+                break
+            os.write(
+                server.stdin.fileno(),
+                json.dumps({"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}).encode() + b"\n",
+            )
+            if not number:
+                server.stdout.readline()
+        assert number < 10_000
+        replies = server.communicate()[0].splitlines()
+    assert sorted(json.loads(reply)["id"] for reply in replies) == list(range(1, number))
