@@ -15,7 +15,6 @@ from keepline.supervisor.access.audit import AuditRecord, audit_files
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.console.audit_pages import Place, Stretch, end_of, read_back
 from keepline.supervisor.console.page import Page
-from keepline.supervisor.logs import iso_time
 
 PAGE_RECORDS = 100
 _REFRESH_S = 0.5
@@ -88,7 +87,7 @@ async def read_log(
     if not start:
         return Stretch([], None)
     config = page.core.config
-    since = iso_time(time.time() - within_s) if within_s else ""
+    since = time.time() - within_s if within_s else 0
     read = partial(read_back, audit_files(config.state, config.keys.audit), start, wanted, most=most, since=since)
     try:
         return await trio.to_thread.run_sync(read, abandon_on_cancel=True, limiter=page.disk)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator
+from datetime import datetime
 from itertools import dropwhile
 from typing import Annotated, BinaryIO, NamedTuple
 
@@ -36,35 +37,33 @@ def end_of(path: str) -> Place | None:
     return Place(str(status.st_ino), status.st_size)
 
 
+def ended_at(record: AuditRecord) -> float:
+    """A record bears the time when its call began, but the log is in the order of their ends."""
+    return datetime.fromisoformat(record.time).timestamp() + record.duration_s
+
+
 def read_back(
-    paths: list[str], start: Place, wanted: Callable[[AuditRecord], bool], *, most: int, since: str = ""
+    paths: list[str], start: Place, wanted: Callable[[AuditRecord], bool], *, most: int, since: float = 0
 ) -> Stretch:
     """The records before `start` in `paths`, which are newest first. Lines that are no record are passed over."""
     records: list[AuditRecord] = []
     scanned = 0
-    with contextlib.closing(_blocks(paths, start)) as blocks:
-        for inode, end, block in blocks:
-            is_in_time = False
-            for line in reversed(block.splitlines(keepends=True)):
-                if len(records) >= most or scanned >= MOST_SCANNED_BYTES:
-                    return Stretch(records, Place(inode, end))
-                end, scanned = end - len(line), scanned + len(line)
-                try:
-                    record = _decode(line)
-                except ValueError:
-                    continue
-                if record.time >= since:
-                    is_in_time = True
-                    if wanted(record):
-                        records.append(record)
-            # A record is written when its call ends and bears the time it began, so one old record proves nothing.
-            if since and not is_in_time:
-                break
+    with contextlib.closing(_lines(paths, start)) as lines:
+        for inode, end, line in lines:
+            if len(records) >= most or scanned >= MOST_SCANNED_BYTES:
+                return Stretch(records, Place(inode, end))
+            scanned += len(line)
+            with contextlib.suppress(ValueError):
+                record = _decode(line)
+                if since and ended_at(record) < since:
+                    break
+                if wanted(record):
+                    records.append(record)
     return Stretch(records, None)
 
 
-def _blocks(paths: list[str], start: Place) -> Generator[tuple[str, int, bytes], None, None]:
-    """Whole lines, each block with its file and the offset of its end."""
+def _lines(paths: list[str], start: Place) -> Generator[tuple[str, int, bytes], None, None]:
+    """Each with its file and the offset of its end."""
     with contextlib.ExitStack() as opened:
         files: dict[str, BinaryIO] = {}
         for path in paths:
@@ -73,8 +72,8 @@ def _blocks(paths: list[str], start: Place) -> Generator[tuple[str, int, bytes],
                 files[str(os.fstat(file.fileno()).st_ino)] = file
         for inode in dropwhile(lambda inode: inode != start.inode, files):
             size = os.fstat(files[inode].fileno()).st_size
-            for end, block in _backwards(files[inode], min(size, start.offset) if inode == start.inode else size):
-                yield inode, end, block
+            for end, line in _backwards(files[inode], min(size, start.offset) if inode == start.inode else size):
+                yield inode, end, line
 
 
 def _backwards(file: BinaryIO, end: int) -> Iterator[tuple[int, bytes]]:
@@ -84,5 +83,6 @@ def _backwards(file: BinaryIO, end: int) -> Iterator[tuple[int, bytes]]:
             return
         if begin:
             block = block.partition(b"\n")[2] or block
-        yield end, block
-        end -= len(block)
+        for line in reversed(block.splitlines(keepends=True)):
+            yield end, line
+            end -= len(line)

@@ -5,13 +5,12 @@ import sys
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from datetime import datetime
 
 import trio
 
 from keepline.supervisor.access.audit import AuditRecord
 from keepline.supervisor.console.activity import may_read, read_log
-from keepline.supervisor.console.audit_pages import end_of
+from keepline.supervisor.console.audit_pages import end_of, ended_at
 from keepline.supervisor.console.page import Page
 
 STEP_S = 5
@@ -48,10 +47,6 @@ class Tally:
             whole.failed += step.failed
             whole.durations.update(step.durations)
         return {"step_s": STEP_S, "steps": [step and _figures(step) for step in steps], "whole": _figures(whole)}
-
-
-def ended_at(record: AuditRecord) -> float:
-    return datetime.fromisoformat(record.time).timestamp() + record.duration_s
 
 
 async def feed(page: Page, _: object) -> None:

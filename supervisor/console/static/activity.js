@@ -1,0 +1,95 @@
+// The audit log, newest first, with filters.
+
+import { el, exactly, patch } from "./dom.js";
+import { connection, on, request, watch } from "./live.js";
+import { button, dot, empty, failure, filterBox, filterMenu, heading, table, toastFailure } from "./parts.js";
+import { latency, moment, t } from "./words.js";
+
+const OUTCOMES = ["any", "ok", "failed", "denied", "confirmed", "declined"];
+const PERIODS = [0, 900, 3600, 86400, 604800];
+const MOST_RECORDS = 500;
+const SHORT_TEXT = 160;
+const view = { type: "activity", search: "", owner: "", tool: "", outcome: "any", within_s: 0 };
+
+export function activityView(_, signal) {
+  const [list, notice] = [el("section.card.flush.activity", empty(t("loading"))), el("div")];
+  const pause = button(t("pause"), () => follow(isPaused), { class: "pushed" });
+  const opened = new Set();
+  let [records, rest, isPaused, lastKey] = [[], null, false, 0];
+  const keyed = (news) => news.map((record) => ({ ...record, key: ++lastKey }));
+
+  function follow(shouldFollow = true) {
+    isPaused = !shouldFollow;
+    pause.textContent = t(isPaused ? "resume" : "pause");
+    watch(isPaused ? null : { ...view });
+  }
+  function draw() {
+    const columns = [[t("time"), ".whole"], [t("owner")], [t("tool")], [t("what"), ".what"], [t("outcome")], [t("took"), ".number"]];
+    const rows = records.map((record) => [record.key, cells(record, opened, draw)]);
+    patch(
+      list,
+      rows.length ? table(columns, rows) : empty(t(rest ? "noActivityYet" : "noActivity")),
+      rest && el("div.pager", button(t("older"), showOlder)),
+    );
+  }
+  async function showOlder() {
+    const before = rest;
+    follow(false); // or new calls would push away what is being read
+    const older = await request("older_activity", { view, before }, signal).catch(toastFailure);
+    if (!older || rest !== before) return;
+    [records, rest] = [[...records, ...keyed(older.records)], older.rest];
+    draw();
+  }
+  function showLatest(latest) {
+    [records, rest] = [keyed(latest.records), latest.rest];
+    patch(notice, !latest.is_kept && el("p.notice.warn", t("auditOff")));
+    draw();
+  }
+  function showNew(news) {
+    if (isPaused) return;
+    records = [...keyed(news), ...records];
+    if (records.length > MOST_RECORDS) follow(); // starting afresh bounds the page, and leaves no gap before the older
+    else draw();
+  }
+  const changed = () => follow();
+  const tools = filterBox(t("tool"), view, "tool", changed, signal);
+  tools.setAttribute("list", "tools");
+  const filters = el(
+    "div.filters",
+    filterBox(t("searchActivity"), view, "search", changed, signal),
+    filterBox(t("owner"), view, "owner", changed, signal),
+    tools,
+    el("datalist", { id: "tools" }, connection.me.tools.map((value) => el("option", { value }))),
+    filterMenu(t("outcome"), view, "outcome", changed, OUTCOMES.map((name) => [name, t(`outcome_${name}`)])),
+    filterMenu(t("period"), view, "within_s", changed, PERIODS.map((seconds) => [seconds, t(`within_${seconds}`)])),
+  );
+  on("activity", showLatest, signal);
+  on("new_activity", showNew, signal);
+  on("refusal", (error) => patch(list, failure(error)), signal);
+  follow();
+  return [heading(t("activity"), pause), notice, filters, list];
+}
+
+function cells(record, opened, redraw) {
+  const text = record.text ?? "";
+  const isCut = text.length > SHORT_TEXT && !opened.has(record.key);
+  const open = () => opened.add(record.key) && redraw();
+  return [
+    el("time.soft", { datetime: record.time, title: record.time }, moment(record.time)),
+    [exactly(record.owner), el("small", exactly(`${record.role} · ${record.via}`))],
+    el("span.mono", record.tool),
+    [
+      record.target && el("div.soft", exactly(record.target)),
+      text && el("code", exactly(isCut ? text.slice(0, SHORT_TEXT) : text)),
+      isCut && button("…", open, { class: "small", "aria-label": t("showAll") }),
+    ],
+    [outcome(record), record.decision === "confirmed" && el("span.tag", t("outcome_confirmed"))],
+    el("span.soft", latency(record.duration_s)),
+  ];
+}
+
+function outcome({ outcome: code }) {
+  if (code === "ok") return dot("good", t("outcome_ok"));
+  if (code === "denied" || code === "declined") return dot("warn", t(`outcome_${code}`));
+  return dot(code === "cancelled" || code === "input_required" ? "plain" : "bad", el("span.mono", code));
+}

@@ -1,0 +1,79 @@
+// Databases: the files within the roots and the chosen one's tables, beside a query.
+
+import { el, exactly, patch } from "./dom.js";
+import { may, request } from "./live.js";
+import { button, empty, failure, field, heading } from "./parts.js";
+import { queryPane } from "./query.js";
+import { bytes, count, t } from "./words.js";
+
+const quoted = (name) => `"${name.replaceAll('"', '""')}"`;
+
+export function databasesView(parameters, signal) {
+  const [files, tables, pane] = [el("div", empty(t("loading"))), el("div"), el("div.pane")];
+  const tablesCard = el("section.card.flush", { hidden: true }, el("h2.card-title", t("tables")), tables);
+  const typed = field(t("databasePath"), { required: true });
+  let [found, path, choice] = [null, null, new AbortController()];
+
+  function showFiles() {
+    if (!found) return;
+    const item = (file) => entry(file.name, bytes(file.bytes), file.path === path, () => choose(file.path), file.path);
+    const lack = found.roots ? t("noFiles", found.roots.join(", ")) : t("noRoots");
+    patch(files, found.files.length ? el("ul.entries", found.files.map(item)) : empty(lack), found.is_partial && empty(t("someFiles")));
+  }
+  function choose(chosen) {
+    choice.abort();
+    [path, choice] = [chosen, new AbortController()];
+    const until = AbortSignal.any([signal, choice.signal]);
+    history.replaceState(null, "", `#/databases?${new URLSearchParams({ path })}`);
+    showFiles();
+    tablesCard.hidden = true;
+    pane.replaceChildren(el("section.card", empty(t("loading"))));
+    browse(path, until).catch((error) => pane.replaceChildren(failure(error)));
+  }
+  async function browse(database, until) {
+    const query = queryPane(database, until);
+    let [details, views, rest, current] = [[], new Set(), 0, null];
+    async function listMore() {
+      const listed = await request("sqlite_list_tables", { db_path: database, detail: true, offset: rest }, until);
+      [details, rest] = [[...details, ...(listed.details ?? [])], listed.next_offset];
+      listed.views.forEach((name) => views.add(name));
+      showTables();
+    }
+    function open(name) {
+      current = name;
+      showTables();
+      query.describe(name);
+      if (may("sqlite_query")) query.run(`SELECT * FROM ${quoted(name)}`);
+    }
+    function showTables() {
+      const size = ({ name, rows_estimate: rows }) => (views.has(name) ? t("view") : rows == null ? "" : `≈ ${count(rows)}`);
+      const items = details.map((table) => entry(table.name, size(table), table.name === current, () => open(table.name)));
+      const more = () => listMore().catch((error) => patch(tables, failure(error)));
+      patch(tables, items.length ? el("ul.entries", items) : empty(t("noTables")), rest != null && el("div.pager", button(t("moreTables"), more)));
+    }
+    await listMore();
+    tablesCard.hidden = false;
+    pane.replaceChildren(...query.elements);
+  }
+  function onsubmit(event) {
+    event.preventDefault();
+    choose(typed.value.trim());
+  }
+  request("find_databases", {}, signal).then(
+    (result) => (found = result) && showFiles(),
+    (error) => patch(files, failure(error)),
+  );
+  if (parameters.get("path")) choose(parameters.get("path"));
+  else pane.append(el("section.card", empty(t("chooseDatabase"))));
+  const form = el("form.line", { onsubmit }, typed, el("button", t("open")));
+  const filesCard = el("section.card.flush", el("h2.card-title", t("files")), files, form);
+  return [
+    heading(t("databases"), el("span.soft", t("databasesNote"))),
+    el("div.databases", el("div.pane", filesCard, tablesCard), pane),
+  ];
+}
+
+function entry(name, note, isCurrent, onclick, title = name) {
+  const label = [el("span.label", exactly(name)), el("span.soft", note)];
+  return el("li", button(label, onclick, { title, "aria-current": isCurrent && "true" }));
+}
