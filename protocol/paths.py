@@ -1,5 +1,6 @@
 """Which files a caller may reach. The supervisor states the scope; a worker, which may wait on a disk, applies it."""
 
+import contextlib
 import os
 
 from msgspec import Struct
@@ -24,14 +25,27 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
         """The real path, with every link followed, or the reason why the caller may not have it."""
         if not path or "\0" in path:
             raise ToolError("bad_path", f"{path!r} is not a file name; give the path of a file")
-        real = os.path.realpath(self.locate(path))
-        if any(_is_under(real, own) for own in self.private) and not (self.shared and _is_under(real, self.shared)):
+        real = _real_path(self.locate(path))
+        if any(_is_under(real, own) and not self._is_shared(real, own) for own in self.private):
             raise ToolError("denied", f"{path} is one of Keepline's own files, which no tool may reach")
         for roots in self.fences:
             if not any(_is_under(real, root) for root in roots):
                 allowed = ", ".join(roots) or "none"
                 raise ToolError("denied", f"{path} is outside the allowed folders ({allowed}); use a path inside")
         return real
+
+    def _is_shared(self, real: str, own: str) -> bool:
+        """A secret's file stays private even if it lies in the shared folder."""
+        return self.shared is not None and _is_under(self.shared, own) and _is_under(real, self.shared)
+
+
+def _real_path(path: str) -> str:
+    with contextlib.suppress(OSError):
+        return os.path.realpath(path, strict=True)
+    # At a loop of links, realpath gives up and leaves the links after it unresolved.
+    if (real := os.path.realpath(path)) != os.path.realpath(real):
+        raise ToolError("bad_path", f"{path} leads through a loop of symbolic links; give the file's own path")
+    return real
 
 
 def _is_under(path: str, root: str) -> bool:

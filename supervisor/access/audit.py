@@ -44,10 +44,11 @@ class AuditLog:
 
     def write(self, record: AuditRecord) -> None:
         line = msgspec.json.encode(record) + b"\n"
+        if self._is_failing:  # the last line may be half there
+            line = b"\n" + line
         try:
-            os.write(
-                self._open_with_room(len(line)), b"\n" * self._is_failing + line
-            )  # a failed write may be half there
+            if os.write(self._open_with_room(len(line)), line) < len(line):
+                raise OSError("the disk took only part of a line")
         except OSError as error:
             if not self._is_failing:
                 log.error("the audit log cannot be written: %s", error)
@@ -56,18 +57,22 @@ class AuditLog:
             self._is_failing = False
 
     def _open_with_room(self, length: int) -> int:
-        if self._file is not None:
-            status = os.fstat(self._file)
-            if status.st_nlink and status.st_size + length <= self._keys.max_bytes:
-                return self._file
-            file, self._file = self._file, None
-            with open(file, "wb"), contextlib.suppress(FileNotFoundError):
-                fcntl.flock(file, fcntl.LOCK_EX)
-                if os.path.samestat(status, os.stat(self._state.audit)):  # else another server has rotated it
-                    self._rotate()
-        self._state.make()
-        self._file = os.open(self._state.audit, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        """A file that was just opened is measured too, or commands that make one call each would never rotate it."""
+        file = self._file = self._open() if self._file is None else self._file
+        status = os.fstat(file)
+        if status.st_nlink and (not status.st_size or status.st_size + length <= self._keys.max_bytes):
+            return file
+        self._file = None
+        with open(file, "wb"), contextlib.suppress(FileNotFoundError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.path.samestat(status, os.stat(self._state.audit)):  # else another server has rotated it
+                self._rotate()
+        self._file = self._open()
         return self._file
+
+    def _open(self) -> int:
+        self._state.make()
+        return os.open(self._state.audit, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def _rotate(self) -> None:
         files = audit_files(self._state, self._keys)

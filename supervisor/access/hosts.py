@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 _ADDRESS_GLOB = re.compile(r"[\d.*?]+")
+_NAME = re.compile(r"[\w.-]+")
 
 
 def is_allowed(name: str, address: str, fences: Sequence[Sequence[str]]) -> bool:
@@ -20,5 +21,7 @@ def _admits(entry: str, name: str, ip: ipaddress.IPv4Address | ipaddress.IPv6Add
         return ip in ipaddress.ip_network(entry, strict=False)
     except ValueError:
         # Tried on the name, 10.0.0.* would admit 10.0.0.1.elsewhere.example.
-        subject = str(ip) if _ADDRESS_GLOB.fullmatch(entry) else name.lower().removesuffix(".")
-        return fnmatchcase(subject, entry.lower())
+        if _ADDRESS_GLOB.fullmatch(entry):
+            return fnmatchcase(str(ip), entry)
+        # A resolver may read only the address at the start of "10.0.0.1 .lab.example".
+        return bool(_NAME.fullmatch(name)) and fnmatchcase(name.lower().removesuffix("."), entry.lower())

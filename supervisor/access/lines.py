@@ -20,6 +20,10 @@ class Stroke(NamedTuple):
     is_entered: bool = True
     key: str | None = None
 
+    @property
+    def ends_the_line(self) -> bool:
+        return self.is_entered or self.key == "ctrl-c"
+
     def __str__(self) -> str:
         return f"<{self.key}>" if self.key else self.text if self.is_entered else f"{self.text}<no Enter>"
 
@@ -42,8 +46,7 @@ def strokes_of_run(command: str | None, key: str | None, answers: Iterable[Answe
 def needing_a_yes(roles: Sequence[Role], strokes: Sequence[Stroke], encoding: str, *, half_typed: bool) -> list[Stroke]:
     """The strokes that a person must confirm. Raises `denied` if `commands` forbids any."""
     fences = [role.commands for role in roles if role.commands is not None]
-    confirm = [pattern for role in roles for pattern in role.confirm]
-    if not fences and not confirm:
+    if not fences and not any(role.confirm for role in roles):
         return []
     doubtful = []
     for stroke in strokes:
@@ -58,9 +61,16 @@ def needing_a_yes(roles: Sequence[Role], strokes: Sequence[Stroke], encoding: st
         for fence in fences:
             if not any(re.fullmatch(pattern, stroke.text) for pattern in fence):
                 raise ToolError("denied", f"this role may type only lines that match one of: {', '.join(fence)}")
-        if any(re.fullmatch(pattern, " ".join(stroke.text.split()), re.IGNORECASE) for pattern in confirm):
+        if confirm_rule(roles, stroke.text) is not None:
             doubtful.append(stroke)
     return doubtful
+
+
+def confirm_rule(roles: Sequence[Role], line: str) -> str | None:
+    """The first pattern that a line matches, as it is or as a device that ignores case and spacing reads it."""
+    forms = {line, " ".join(line.split())} if len(line) <= _MAX_GUARDED_CHARACTERS else ()
+    patterns = (pattern for role in roles for pattern in role.confirm)
+    return next((p for p in patterns if any(re.fullmatch(p, form, re.IGNORECASE) for form in forms)), None)
 
 
 def _why_opaque(stroke: Stroke, encoding: str, half_typed: bool) -> str | None:

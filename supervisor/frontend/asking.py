@@ -4,6 +4,7 @@ With a handshake, the server sends a request and waits. In 2026-07-28 the call e
 makes it again with the answer and the state that it was given. That state is a nonce, good once and for that call.
 """
 
+import contextlib
 import hashlib
 import os
 import secrets
@@ -21,6 +22,7 @@ from keepline.supervisor.tools.call import Client, ClientRefused, InputRequired
 _ANSWER_WITHIN_S = 900
 _MAX_OPEN_QUESTIONS = 10_000
 _ROOTS_WITHIN_S = 10
+_LOCAL_FILE = ("file:///", "file://localhost/")
 
 Answers = dict[str, dict[str, Any]]
 
@@ -111,15 +113,17 @@ class AskableClient(Client):
             return _folders(await self.ask("roots/list", {}))
         known = self._channel.known_roots
         async with known.asking:
-            if known.paths is None:
-                answer: dict[str, Any] = {}
-                try:
-                    with trio.move_on_after(_ROOTS_WITHIN_S):
-                        answer = await self.ask("roots/list", {})
-                except ClientRefused:
-                    answer = {}
-                known.paths = _folders(answer)
-            return known.paths
+            if known.paths is not None:
+                return known.paths
+            # Stored before it is filled, so that a change announced while the client answers is not overwritten.
+            known.paths = paths = []
+            try:
+                with contextlib.suppress(ClientRefused), trio.move_on_after(_ROOTS_WITHIN_S):
+                    paths += _folders(await self.ask("roots/list", {}))
+            except trio.Cancelled:
+                known.paths = None
+                raise
+            return paths
 
     async def has_room(self) -> None:
         await self._channel.has_room()
@@ -135,5 +139,5 @@ def _digest(value: object) -> bytes:
 def _folders(answer: dict[str, Any]) -> list[str]:
     roots = answer.get("roots")
     uris = [root.get("uri") for root in roots if isinstance(root, dict)] if isinstance(roots, list) else []
-    paths = [unquote(urlsplit(uri).path) for uri in uris if isinstance(uri, str) and uri.startswith("file:///")]
+    paths = [unquote(urlsplit(uri).path) for uri in uris if isinstance(uri, str) and uri.startswith(_LOCAL_FILE)]
     return [os.path.realpath(path) for path in paths if "\0" not in path]

@@ -9,6 +9,7 @@ from keepline.protocol.files import Export, Import
 from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import DatabaseCall, Insert, Transaction, Update
 from keepline.supervisor.actors.pool import Job
+from keepline.supervisor.logs import printable
 from keepline.supervisor.tools.call import Call
 
 _SHOWN_CHARACTERS = 20_000
@@ -16,6 +17,9 @@ _SHOWN_CHARACTERS = 20_000
 
 async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
     paths = await _scope(call, request)
+    if isinstance(request, Export) and request.overwrite and call.caller.confirm_rows is not None:
+        # An export over a database destroys more than any DROP.
+        await call.confirm(_question(call, request, {"replaces": printable(paths.locate(request.file))}))
     return await call.core.sqlite.run(Job(request, call.terms(request.timeout_s, paths), call))
 
 
@@ -66,12 +70,17 @@ def _in_words(request: DatabaseCall) -> str | None:
 
 def _question(call: Call, request: DatabaseCall, rehearsal: dict[str, object]) -> str:
     given = {name: value for name, value in msgspec.to_builtins(request).items() if name not in ("db_path", "sql")}
-    shown = "\n".join(filter(None, [getattr(request, "sql", ""), msgspec.json.encode(given).decode() if given else ""]))
+    shown = "\n".join(
+        filter(None, [getattr(request, "sql", None), msgspec.json.encode(given).decode() if given else ""])
+    )
     if len(shown) > _SHOWN_CHARACTERS:
         shown = f"{shown[:_SHOWN_CHARACTERS]}\n… and {len(shown) - _SHOWN_CHARACTERS} more characters"
     effects = ["It cannot be rehearsed, so its effect is unknown."] if rehearsal.get("unrehearsed") else []
+    if file := rehearsal.get("replaces"):
+        effects.append(f"It replaces {file}, if that exists.")
     if rehearsal.get("drops"):
         effects.append("It drops part of the schema.")
     if rows := rehearsal.get("rows"):
         effects.append(f"It updates or deletes {rows} rows.")
-    return f"Allow {call.tool} on {call.target}?\n{' '.join(effects)}\n\n{shown}"
+    lines = "\n".join(printable(line.expandtabs(4)) for line in shown.replace("\r\n", "\n").split("\n"))
+    return f"Allow {call.tool} on {printable(call.target or '')}?\n{' '.join(effects)}\n\n{lines}"

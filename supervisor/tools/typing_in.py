@@ -1,37 +1,47 @@
 """telnet_send and telnet_run: whatever is typed passes the role's guards first."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from keepline.protocol.dialogue import Run, RunResult
+from keepline.protocol.dialogue import Answer, Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
-from keepline.protocol.platforms import PASSWORD_PROMPT
 from keepline.protocol.telnet import Send
 from keepline.protocol.text import Parse, Parsed
 from keepline.supervisor.access.lines import Stroke, needing_a_yes, strokes_of, strokes_of_run
+from keepline.supervisor.access.secrecy import HIDDEN as HIDDEN
+from keepline.supervisor.access.secrecy import asks_for_password as asks_for_password
 from keepline.supervisor.actors.pool import Job
 from keepline.supervisor.actors.session import NoWorker, Session
 from keepline.supervisor.logs import printable
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.reading import consume, most_bytes, with_gap
 from keepline.supervisor.tools.sessions import find, place_of
+from keepline.supervisor.tools.typed_text import TypedText
+from keepline.supervisor.tools.unfinished_line import Typing, unfinished_line
 
-HIDDEN = "********"
-_PROMPT_BYTES = 200
-_REMEMBERED_CHARACTERS = 1000
 _PARSE_S = 30
+
+
+class _Passed(NamedTuple):
+    text: TypedText
+    onto: str | None  # the unfinished line that the guards took into account
 
 
 async def send(call: Call, request: Send) -> msgspec.Raw:
     session = find(call, request.session_id)
     strokes = strokes_of(request.command, request.key, enter=request.enter)
     with session.in_use():
-        await _guard(call, session, strokes)
+        passed = await _guard(call, session, strokes)
         async with session.sends:
+            _guard_again(call, session, passed)
             pace_s = session.settings.char_delay_s * (len((request.command or "").encode()) * 2 + 2)
-            return (await _type(session, request, call.core.config.keys.telnet.write_timeout_s + pace_s)).result
+            with Typing(session, passed.text.masked(), may_be_cut=True) as typing:
+                reply = await _type(session, request, call.core.config.keys.telnet.write_timeout_s + pace_s)
+                typing.done()
+            return reply.result
 
 
 async def run(call: Call, request: Run) -> msgspec.Raw | RunResult:
@@ -39,25 +49,31 @@ async def run(call: Call, request: Run) -> msgspec.Raw | RunResult:
     if request.platform:
         call.core.config.platform(request.platform)
     with session.in_use():
-        secret_answers = [answer.send for answer in request.answers or () if asks_for_password(answer.expect)]
-        await _guard(call, session, strokes_of_run(request.command, request.key, request.answers), secret_answers)
-        return await run_approved(call, session, request)
+        passed = await _guard(call, session, strokes_of_run(request.command, request.key, None), request.answers or ())
+        return await run_approved(call, session, request, passed)
 
 
-async def run_approved(call: Call, session: Session, request: Run) -> msgspec.Raw | RunResult:
+async def run_approved(
+    call: Call, session: Session, request: Run, passed: _Passed | None = None
+) -> msgspec.Raw | RunResult:
+    """Without `passed`, the guards and the audit log are the caller's business."""
     request.max_bytes = most_bytes(call, request.max_bytes)
     async with session.reads:
         await call.has_room()
-        if call.text and _is_at_password_prompt(session):  # the prompt may have come while it queued
-            call.text = HIDDEN
-        reply = await _type(session, request, request.timeout_s)
+        if passed:
+            _guard_again(call, session, passed)
+        lines = passed.text.masked() if passed else strokes_of_run(request.command, request.key, None)
+        with Typing(session, lines, request.answers or (), may_be_cut=session.settings.char_delay_s > 0) as typing:
+            reply = await _type(session, request, request.timeout_s)
+            ending = msgspec.json.decode(reply.result, type=_Ending)
+            if ending.status != "running" or not typing.is_cut_short():
+                typing.done(ending.answered or ())
+        if passed and len(lines) > 1:
+            passed.text.learn(ending.status, ending.prompt, ending.failed_line)
+            call.text = passed.text.for_the_log()
         result = await _parsed(call, request, reply) if request.parse else reply.result
         consume(call, session, reply.cursor)
         return with_gap(session, result, RunResult)
-
-
-def asks_for_password(text: str) -> bool:
-    return any(word in text.lower() for word in ("assw", "secret", "passphrase")) or bool(PASSWORD_PROMPT.search(text))
 
 
 async def confirm_strokes(call: Call, place: str, strokes: Sequence[Stroke], already: str = "") -> None:
@@ -66,31 +82,32 @@ async def confirm_strokes(call: Call, place: str, strokes: Sequence[Stroke], alr
     await call.confirm(f"Allow {call.tool} to type this on {place}?\n\n{lines}{before}")
 
 
-async def _guard(call: Call, session: Session, strokes: list[Stroke], hidden: Sequence[str | None] = ()) -> None:
-    secrets = [secret for secret in msgspec.structs.astuple(session.secrets) if secret]
-    shown = [stroke._replace(text=HIDDEN) if stroke.text and stroke.text in hidden else stroke for stroke in strokes]
-    if shown and shown[0].text and _is_at_password_prompt(session):
-        shown[0] = shown[0]._replace(text=HIDDEN)
-    for secret in secrets:
-        shown = [stroke._replace(text=stroke.text.replace(secret, HIDDEN)) for stroke in shown]
-    call.text = "\n".join(map(str, shown)) or None
-    half_typed = bool(session.ring.half_typed)
-    if needing_a_yes(call.caller.roles, strokes, session.settings.encoding, half_typed=half_typed):
-        already = session.unfinished_line or "(unknown)" if half_typed else ""
-        await confirm_strokes(call, f"session {session.settings.name} ({place_of(session)})", shown, already)
-    if session.phase == "active":
-        for stroke in shown:
-            is_finished = stroke.is_entered or stroke.key == "ctrl-c"
-            line = session.unfinished_line + (stroke.text or str(stroke))
-            session.unfinished_line = "" if is_finished else line[-_REMEMBERED_CHARACTERS:]
-            session.ring.half_typed = not is_finished
+class _Ending(msgspec.Struct):
+    """What is needed of a `RunResult`, whose output stays undecoded."""
+
+    status: str
+    prompt: str
+    failed_line: int | None = None
+    answered: list[int] | None = None
 
 
-def _is_at_password_prompt(session: Session) -> bool:
-    if session.is_closed:
-        return False
-    _, tail = session.ring.snapshot(session.ring.end - _PROMPT_BYTES, session.ring.end)
-    return bool(PASSWORD_PROMPT.search(tail.rpartition(b"\n")[2].decode(session.settings.encoding, "replace")))
+async def _guard(call: Call, session: Session, lines: list[Stroke], answers: Sequence[Answer] = ()) -> _Passed:
+    text, onto = TypedText(session, call.caller.roles, lines, answers), unfinished_line(session)
+    call.text = text.for_the_log()
+    if needing_a_yes(call.caller.roles, text.strokes, session.settings.encoding, half_typed=onto is not None):
+        place = f"session {session.settings.name} ({place_of(session)})"
+        await confirm_strokes(call, place, text.for_a_person(), onto or "")
+    return _Passed(text, onto)
+
+
+def _guard_again(call: Call, session: Session, passed: _Passed) -> None:
+    """While a call waited, for a yes or for its turn, others may have typed and the device may have answered."""
+    if passed.text.look_at_the_prompt():
+        call.text = passed.text.for_the_log()
+    if unfinished_line(session) != passed.onto and needing_a_yes(
+        call.caller.roles, passed.text.strokes, session.settings.encoding, half_typed=True
+    ):
+        raise ToolError("declined", "another call typed on this line meanwhile, so nothing was typed; call again")
 
 
 async def _type(session: Session, request: Send | Run, wait_s: float) -> Reply:

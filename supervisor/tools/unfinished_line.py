@@ -1,0 +1,82 @@
+"""What callers have left on a session's line since the last Enter, which the guards must know to judge the next."""
+
+from collections.abc import Iterable, Sequence
+
+from keepline.protocol.dialogue import Answer
+from keepline.protocol.errors import ToolError
+from keepline.supervisor.access.lines import Stroke, strokes_of
+from keepline.supervisor.actors.session import Session
+
+_REMEMBERED_CHARACTERS = 1000
+_UNKNOWN = "(unknown)"
+
+
+def unfinished_line(session: Session) -> str | None:
+    """Only the fact of one outlives a supervisor."""
+    return session.unfinished_line or _UNKNOWN if not session.is_closed and session.ring.half_typed else None
+
+
+class Typing:
+    """A line counts as unfinished from when it may be, and as finished only once that is known.
+
+    Otherwise a Ctrl-C that is never typed, because its call fails or its answer never matches, would clear the way for
+    the second half of a forbidden line.
+    """
+
+    def __init__(
+        self, session: Session, lines: Sequence[Stroke], answers: Sequence[Answer] = (), *, may_be_cut: bool
+    ) -> None:
+        self._session = session
+        self._lines = lines
+        self._answers = [strokes_of(answer.send, answer.key) for answer in answers]
+        self._may_be_cut = may_be_cut
+        self._is_done = False
+
+    def __enter__(self) -> "Typing":
+        session = self._session
+        self._before, self._sent_before = unfinished_line(session), 0 if session.is_closed else session.ring.sent_bytes
+        possible = [*self._lines, *(stroke for answer in self._answers for stroke in answer)]
+        self._meanwhile = self._leave(self._before, (stroke for stroke in possible if not stroke.ends_the_line))
+        return self
+
+    def __exit__(self, kind: object, error: object, _: object) -> None:
+        if self._is_done:
+            return
+        if isinstance(error, ToolError) and error.code == "invalid_argument":
+            if unfinished_line(self._session) == self._meanwhile and self._sent_bytes() == 0:
+                self._leave(self._before, ())
+        elif self.is_cut_short():
+            self._leave(unfinished_line(self._session), [Stroke(_UNKNOWN, is_entered=False)])
+
+    def is_cut_short(self) -> bool:
+        """Whether the typing may have stopped in mid-line."""
+        if not self._may_be_cut:
+            return False
+        encoding = self._session.settings.encoding
+        # Enter takes one byte or two.
+        wanted = sum(len(line.text.encode(encoding, "replace")) + 2 * line.is_entered for line in self._lines)
+        return self._sent_bytes() < wanted - 1
+
+    def done(self, answered: Iterable[int] = ()) -> None:
+        self._is_done = True
+        if not self._sent_bytes():
+            return
+        answers = [stroke for index in answered for stroke in self._answers[index]]
+        if (now := unfinished_line(self._session)) == self._meanwhile:
+            self._leave(self._before, [*self._lines, *answers])
+        else:  # another call typed too, in an order that is not known
+            self._leave(now, (stroke for stroke in answers if not stroke.ends_the_line))
+
+    def _sent_bytes(self) -> int:
+        return 0 if self._session.is_closed else self._session.ring.sent_bytes - self._sent_before
+
+    def _leave(self, line: str | None, strokes: Iterable[Stroke]) -> str | None:
+        for stroke in strokes:
+            line = (
+                None
+                if stroke.ends_the_line
+                else ((line or "") + (stroke.text or str(stroke)))[-_REMEMBERED_CHARACTERS:]
+            )
+        if self._session.phase == "active":
+            self._session.unfinished_line, self._session.ring.half_typed = line or "", line is not None
+        return line
