@@ -4,6 +4,8 @@ import contextlib
 import ipaddress
 import os
 import socket
+import ssl
+from typing import NoReturn
 
 from keepline.protocol.sockets import short_path
 from keepline.supervisor.cli.options import Refusal
@@ -24,16 +26,46 @@ def listen_locally(path: str) -> socket.socket:
     return listener
 
 
-def listen_on_network(given: str, network: NetworkKeys, inherited: socket.socket | None) -> socket.socket:
-    family, address = checked_address(given, network)
-    if inherited and address[:2] in (inherited.getsockname()[:2], (inherited.getsockname()[0], 0)):
-        return inherited
-    if inherited:
-        inherited.close()
+def listen_on_network(network: NetworkKeys, inherited: dict[str, socket.socket]) -> dict[str, socket.socket]:
+    wanted, listeners = _wanted(network), {}
+    for name, listener in inherited.items():
+        host, port = listener.getsockname()[:2]
+        if name in wanted and checked_address(wanted[name], network)[1] in ((host, port), (host, 0)):
+            listeners[name] = listener
+        else:
+            listener.close()
+    return listeners | {name: _bind(given, network) for name, given in wanted.items() if name not in listeners}
+
+
+def try_new_addresses(network: NetworkKeys, held_ports: list[int]) -> None:
+    with contextlib.ExitStack() as tried:
+        for given in _wanted(network).values():
+            host, port = checked_address(given, network)[1]
+            tried.enter_context(_bind(f"[{host}]:0" if port in held_ports else given, network))
+
+
+def tls_context(network: NetworkKeys) -> ssl.SSLContext | None:
+    """Raises `Refusal`."""
+    if not (network.tls_cert or network.tls_key):
+        return None
+    if not (network.tls_cert and network.tls_key):
+        raise Refusal("TLS needs both a certificate and its key: give --tls-cert and --tls-key")
+
+    def no_passphrase() -> NoReturn:
+        raise Refusal(f"{network.tls_key} has a passphrase, and a daemon has nobody to ask; give a key without one")
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.set_alpn_protocols(["http/1.1"])
     try:
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
+        for path in (network.tls_cert, network.tls_key):
+            open(path, "rb").close()  # OpenSSL would not say which
+        context.load_cert_chain(network.tls_cert, network.tls_key, no_passphrase)
+    except ssl.SSLError as error:
+        problem = "the key is not the certificate's" if "MISMATCH" in str(error) else "both must be in PEM"
+        raise Refusal(f"cannot use {network.tls_cert} with {network.tls_key} for TLS: {problem}") from None
     except OSError as error:
-        raise Refusal(f"cannot listen on {given}: {os.strerror(error.errno or 0)}") from None
+        raise Refusal(f"cannot read {error.filename}, for TLS: {error.strerror}") from None
+    return context
 
 
 def checked_address(given: str, network: NetworkKeys) -> tuple[socket.AddressFamily, tuple[str, int]]:
@@ -49,3 +81,15 @@ def checked_address(given: str, network: NetworkKeys) -> tuple[socket.AddressFam
         way_out = "give --tls-cert and --tls-key, or --behind-proxy if a proxy does the TLS"
         raise Refusal(f"on {given}, tokens would cross the network in clear text; {way_out}")
     return family, (str(address), int(port))
+
+
+def _wanted(network: NetworkKeys) -> dict[str, str]:
+    return {name: given for name, given in (("http", network.http), ("ws", network.ws)) if given}
+
+
+def _bind(given: str, network: NetworkKeys) -> socket.socket:
+    family, address = checked_address(given, network)
+    try:
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise Refusal(f"cannot listen on {given}: {os.strerror(error.errno or 0)}") from None

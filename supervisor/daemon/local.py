@@ -4,6 +4,7 @@ A connection is plain MCP, unless its first line is one of Keepline's greetings:
 
     keepline/bind     narrows the connection, and goes on as MCP
     keepline/follow   streams a session's output, as lines of {"text"} and a last {"ending"}
+    keepline/console  gives an address that signs in to the console
     keepline/restart  replaces the daemon
 """
 
@@ -23,6 +24,7 @@ from keepline.supervisor.actors.outlet import Outlet
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.cli.options import Refusal
 from keepline.supervisor.config.loading import ConfigError
+from keepline.supervisor.daemon.accepting import accepted
 from keepline.supervisor.events import log
 from keepline.supervisor.frontend.jsonrpc import INVALID_REQUEST, Oversized, RequestId, error_reply
 from keepline.supervisor.frontend.server import Frontend
@@ -36,7 +38,6 @@ from keepline.supervisor.tools.table import TOOLS
 _FOLLOW_FROM_BYTES_BACK = 2048
 _FOLLOW_PIECE_BYTES = 64 << 10
 _FOLLOW_WAIT_S = 3600
-_ACCEPT_PAUSE_S = 0.1
 
 
 class _Greeting(msgspec.Struct):
@@ -63,7 +64,14 @@ class _Visitor(msgspec.Struct):
 
 
 class LocalSocket:
-    def __init__(self, frontend: Frontend, caller: Caller, restart: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        frontend: Frontend,
+        caller: Caller,
+        restart: Callable[[], Awaitable[None]],
+        console_url: Callable[[Caller], str] | None,
+    ) -> None:
+        self._console_url = console_url
         self._frontend = frontend
         self._caller = caller
         self._restart_daemon = restart
@@ -71,20 +79,14 @@ class LocalSocket:
         self._greetings: dict[str, Callable[[_Visitor], Awaitable[None]]] = {
             "keepline/bind": self._bind,
             "keepline/follow": self._follow,
+            "keepline/console": self._console,
             "keepline/restart": self._restart,
         }
 
     async def serve(self, listener: socket.socket) -> None:
-        listener.setblocking(False)
         async with trio.open_nursery() as nursery:
             while True:
-                await trio.lowlevel.wait_readable(listener)
-                try:
-                    connection, _ = listener.accept()
-                except OSError:  # out of descriptors: the client waits in the queue
-                    await trio.sleep(_ACCEPT_PAUSE_S)
-                else:
-                    nursery.start_soon(self._serve_one, connection, len(nursery.child_tasks))
+                nursery.start_soon(self._serve_one, await accepted(listener), len(nursery.child_tasks))
 
     async def _serve_one(self, connection: socket.socket, others: int) -> None:
         connection.setblocking(False)
@@ -125,8 +127,16 @@ class LocalSocket:
         await serve_stream(self._frontend, caller, visitor.lines, visitor.outlet)
 
     async def _restart(self, visitor: _Visitor) -> None:
-        self._restart_daemon()
+        await self._restart_daemon()
         visitor.welcome()
+        await trio.sleep_forever()  # the client learns from the closing that this daemon accepts no more
+
+    async def _console(self, visitor: _Visitor) -> None:
+        caller = self._caller.narrowed(msgspec.convert(visitor.greeting.params, Narrowing))
+        if not self._console_url:
+            way_out = "set network.http in the config and run `keepline restart`, which keeps the sessions"
+            raise Refusal(f"the console needs a daemon with --http, and this one has none; {way_out}")
+        visitor.welcome({"url": self._console_url(replace(caller, via="console"))})
 
     async def _follow(self, visitor: _Visitor) -> None:
         request = msgspec.convert(visitor.greeting.params, _Follow)

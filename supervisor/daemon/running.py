@@ -2,73 +2,84 @@
 
 import signal
 import socket
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import AsyncIterator
 
 import trio
 
 from keepline.supervisor import VERSION
-from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.access.caller import Caller, Narrowing
 from keepline.supervisor.actors.launch import Launched
 from keepline.supervisor.cli.options import Options, Refusal
-from keepline.supervisor.core import open_core
+from keepline.supervisor.core import Core, open_core
 from keepline.supervisor.daemon.local import LocalSocket
+from keepline.supervisor.daemon.succession import SIGNALS, Successor
 from keepline.supervisor.events import log
 from keepline.supervisor.frontend.server import Frontend
 
-_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_LULL_WITHIN_S = 1
 _SETTLE_S = 5
 
 
 class Daemon:
     def __init__(
-        self,
-        options: Options,
-        caller: Caller,
-        listeners: dict[str, socket.socket],
-        check_config: Callable[[], object],
-        replace: Callable[[], NoReturn],
+        self, options: Options, caller: Caller, listeners: dict[str, socket.socket], successor: Successor
     ) -> None:
-        self._options = options
+        self._token_limits = Narrowing("/", read_only=options.read_only, tools=options.tools)  # type: ignore[arg-type]
         self._caller = caller
         self._listeners = listeners
-        self._check_config = check_config
-        self._replace = replace
-        self._serving = trio.CancelScope()
-        self._is_restarting = False
+        self._successor = successor
+        self._leaving = trio.Event()
+        self._is_stopping = False
 
     async def run(self, launched: Launched) -> None:
-        with trio.open_signal_receiver(*_SIGNALS) as signals:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        with trio.open_signal_receiver(*SIGNALS) as signals:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
             async with open_core(self._caller.config, launched, is_daemon=True) as core:
-                frontend = Frontend(core)
-                local = LocalSocket(frontend, self._caller, self.restart)
-                sessions, path = len(core.registry.sessions), core.config.state.socket
-                log.info("Keepline %s serves %s, with %d sessions adopted", VERSION, path, sessions)
-                with self._serving:
-                    async with trio.open_nursery() as nursery:
-                        nursery.start_soon(local.serve, self._listeners["local"])
-                        async for number in signals:
-                            self._hear(number)
-                log.info("restarting" if self._is_restarting else "stopping")
-                if self._is_restarting:
+                core.nursery.start_soon(self._hear, signals, core.nursery)
+                await self._serve(core)
+                log.info("stopping" if self._is_stopping else "restarting")
+                if not self._is_stopping:
                     with trio.move_on_after(_SETTLE_S):
                         await core.registry.settled()
                     await core.stop_pools()
-                    self._replace()
+                if not self._is_stopping:  # a stop may have overtaken the restart
+                    self._successor.take_over()
 
-    def restart(self) -> None:
+    async def restart(self) -> None:
         """Raises `Refusal`, and carries on, if a successor could not start."""
-        self._check_config()
-        self._is_restarting = True
-        self._serving.cancel()
+        await trio.to_thread.run_sync(self._successor.rehearse, abandon_on_cancel=True)
+        self._leaving.set()
 
-    def _hear(self, number: int) -> None:
-        if number != signal.SIGHUP:
-            self._is_restarting = False
-            self._serving.cancel()
-            return
+    async def _serve(self, core: Core) -> None:
+        frontend, console_url = Frontend(core), None
+        async with trio.open_nursery() as nursery:
+            if self._listeners.keys() - {"local"}:
+                from keepline.supervisor.network.serving import Network
+
+                network = Network(frontend, self._listeners, self._token_limits)
+                console_url = network.console_url if "http" in self._listeners else None
+                nursery.start_soon(network.serve)
+            local = LocalSocket(frontend, self._caller, self.restart, console_url)
+            nursery.start_soon(local.serve, self._listeners["local"])
+            sessions, path = len(core.registry.sessions), core.config.state.socket
+            log.info("Keepline %s serves %s, with %d sessions adopted", VERSION, path, sessions)
+            await self._leaving.wait()
+            with trio.move_on_after(_LULL_WITHIN_S):  # most calls are short, and need not be cut
+                await trio.sleep(0.01)
+                while any(core.token_calls.values()) and not self._is_stopping:
+                    await trio.sleep(0.002)
+            nursery.cancel_scope.cancel()
+
+    async def _hear(self, signals: AsyncIterator[int], nursery: trio.Nursery) -> None:
+        async for number in signals:
+            if number == signal.SIGHUP:
+                nursery.start_soon(self._restart_or_log)
+            else:
+                self._is_stopping = True
+                self._leaving.set()
+
+    async def _restart_or_log(self) -> None:
         try:
-            self.restart()
+            await self.restart()
         except Refusal as refusal:
-            log.error("not restarting: %s", refusal)
+            log.error("%s", refusal)

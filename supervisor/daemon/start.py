@@ -1,78 +1,81 @@
-"""Becoming the daemon, and replacing it. All that can fail happens before it detaches, where the user sees it."""
+"""Becoming the daemon. All that can fail happens before it detaches, where the user sees it."""
 
 import contextlib
 import gc
-import json
 import os
 import signal
 import socket
 import sys
+from dataclasses import replace
 from typing import NoReturn
 
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.actors.launch import launch_spawner, raise_descriptor_limit
 from keepline.supervisor.cli.options import Options, Refusal
 from keepline.supervisor.cli.startup import configured_caller
-from keepline.supervisor.daemon.listeners import checked_address, listen_locally, listen_on_network
+from keepline.supervisor.daemon.listeners import (
+    checked_address,
+    listen_locally,
+    listen_on_network,
+    tls_context,
+    try_new_addresses,
+)
 from keepline.supervisor.daemon.lock import ALREADY_RUNNING, holder, sign, try_lock
+from keepline.supervisor.daemon.succession import SIGNALS, Successor, inherit
 from keepline.supervisor.folders import StateFolder
 from keepline.supervisor.logs import flush_logs, start_logging
 
-_INHERITED = "KEEPLINE_INHERITED"  # names and numbers of the descriptors that came through the exec
-_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 _LOG_BYTES_KEPT = 16 << 20
 
 
 def serve(options: Options) -> NoReturn:
     gc.disable()  # importing makes much that lasts and little garbage
-    inherited: dict[str, int] = json.loads(os.environ.pop(_INHERITED, "{}"))
-    for descriptor in inherited.values():
-        os.set_inheritable(descriptor, False)
-    caller = configure(options)
-    state = caller.config.state
+    inheritance = inherit()
+    caller = _configure(options)
+    if inheritance.is_rehearsal:
+        try_new_addresses(caller.config.keys.network, inheritance.ports)
+        sys.exit(0)
+    state, inherited = caller.config.state, inheritance.descriptors
     lock = inherited.pop("lock") if inherited else _take_lock(state)
     listeners = _listen(caller, {name: socket.socket(fileno=descriptor) for name, descriptor in inherited.items()})
     if options.detach and not inherited:
         _detach(state)
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # they wait until there is a loop to hear them
-    sign(lock)
     raise_descriptor_limit()
     launched = launch_spawner()
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # they wait until there is a loop to hear them
+    sign(lock)
 
     import trio
 
     from keepline.supervisor.daemon.running import Daemon
 
-    def replace() -> NoReturn:
-        kept = {"lock": lock} | {name: listener.fileno() for name, listener in listeners.items()}
-        for descriptor in kept.values():
-            os.set_inheritable(descriptor, True)
-        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-        flush_logs()
-        command = [sys.executable, "-P", "-m", "keepline.supervisor", *sys.argv[1:]]
-        os.execve(sys.executable, command, os.environ | {_INHERITED: json.dumps(kept)})
-
     gc.freeze()
     gc.enable()
     start_logging(options.log_level or "info", caller.config.keys.server.log_format)
-    trio.run(Daemon(options, caller, listeners, lambda: configure(options), replace).run, launched)
-    os.unlink(state.socket)
+    trio.run(Daemon(options, caller, listeners, Successor(lock, listeners)).run, launched)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(state.socket)
     flush_logs()
     os._exit(0)
 
 
-def configure(options: Options) -> Caller:
+def _configure(options: Options) -> Caller:
     """The local user, with the config as the flags amend it. Raises `Refusal`."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:  # removed since the daemon first started
+        os.chdir("/")
     caller = configured_caller(options, "socket")
     network = caller.config.keys.network
     network.http, network.ws = options.http or network.http, options.ws or network.ws
     network.behind_proxy |= options.behind_proxy
-    if options.tls_cert or options.tls_key:
-        network.tls_cert = options.tls_cert and os.path.realpath(options.tls_cert)
-        network.tls_key = options.tls_key and os.path.realpath(options.tls_key)
+    network.tls_cert = os.path.realpath(options.tls_cert) if options.tls_cert else network.tls_cert
+    network.tls_key = os.path.realpath(options.tls_key) if options.tls_key else network.tls_key
+    tls_context(network)
     for address in filter(None, (network.http, network.ws)):
         checked_address(address, network)
-    return caller
+    private_paths = {*caller.config.private_paths, *filter(None, [network.tls_key])}
+    return replace(caller, config=replace(caller.config, private_paths=tuple(sorted(private_paths))))
 
 
 def _take_lock(state: StateFolder) -> int:
@@ -89,14 +92,9 @@ def _take_lock(state: StateFolder) -> int:
 
 
 def _listen(caller: Caller, inherited: dict[str, socket.socket]) -> dict[str, socket.socket]:
-    network, listeners = caller.config.keys.network, {}
-    for name, address in (("http", network.http), ("ws", network.ws)):
-        if address:
-            listeners[name] = listen_on_network(address, network, inherited.pop(name, None))
-    listeners["local"] = inherited.pop("local") if inherited else listen_locally(caller.config.state.socket)
-    for unwanted in inherited.values():
-        unwanted.close()
-    return listeners
+    local = inherited.pop("local", None)
+    listeners = listen_on_network(caller.config.keys.network, inherited)
+    return listeners | {"local": local or listen_locally(caller.config.state.socket)}
 
 
 def _detach(state: StateFolder) -> None:

@@ -1,0 +1,119 @@
+"""The token file. A token is 256 random bits, so a plain SHA-256 of it is all that needs keeping."""
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from keepline.protocol.errors import suggest
+from keepline.protocol.telnet import NAME_PATTERN
+from keepline.supervisor.access.caller import LOCAL_OWNER
+from keepline.supervisor.folders import StateFolder
+
+TOKENS_VERSION = 1
+_Time = Annotated[datetime, Meta(tz=True)]
+
+
+class TokenError(Exception):
+    def __init__(self, message: str, *, is_passing: bool = False) -> None:
+        super().__init__(message)
+        self.is_passing = is_passing
+
+
+class Token(Struct, frozen=True):
+    name: str
+    role: str
+    sha256: str
+    created_at: _Time
+    expires_at: _Time | None = None
+
+    def __post_init__(self) -> None:
+        # The name becomes a folder, and the owner of sessions.
+        if not re.fullmatch(NAME_PATTERN, self.name) or not self.name.strip("."):
+            raise ValueError("a token's name has 1 to 64 letters, digits, _, - and ., and is not dots alone")
+        if self.name.lower() == LOCAL_OWNER:
+            raise ValueError(f'"{self.name}" stands for the local user; give the token another name')
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+
+
+class _Versioned(Struct):
+    version: int
+
+
+class _TokenFile(_Versioned):
+    tokens: list[Token]
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def read_tokens(state: StateFolder) -> list[Token]:
+    try:
+        with open(state.tokens, "rb") as file:
+            text = file.read()
+        if msgspec.json.decode(text, type=_Versioned).version > TOKENS_VERSION:
+            raise TokenError(f"{state.tokens} was written by a later release; upgrade Keepline")
+        return msgspec.json.decode(text, type=_TokenFile).tokens
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        is_passing = error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+        raise TokenError(f"cannot read {state.tokens}: {error.strerror}", is_passing=is_passing) from None
+    except ValueError as error:
+        raise TokenError(f"{state.tokens} is damaged ({error}); mend it, or remove it and add tokens anew") from None
+
+
+def add_token(state: StateFolder, name: str, role: str, expires_at: datetime | None) -> str:
+    """The secret, which is stored nowhere."""
+    secret = "kl_" + secrets.token_urlsafe(32)
+    try:
+        token = Token(name, role, digest(secret), datetime.now(UTC).replace(microsecond=0), expires_at)
+    except ValueError as error:
+        raise TokenError(str(error)) from None
+    with _editing(state) as tokens:
+        for other in tokens:
+            if other.name.lower() == name.lower():  # some file systems would give the two one folder
+                raise TokenError(f'there is a token "{other.name}" already; revoke it first, or pick another name')
+        tokens.append(token)
+    return secret
+
+
+def revoke_token(state: StateFolder, name: str) -> None:
+    with _editing(state) as tokens:
+        if name not in (names := [token.name for token in tokens]):
+            raise TokenError(f'there is no token "{name}"' + (suggest(name, names) or "; see `keepline token list`"))
+        tokens[:] = [token for token in tokens if token.name != name]
+
+
+@contextlib.contextmanager
+def _editing(state: StateFolder) -> Iterator[list[Token]]:
+    """One editor at a time; a reader sees the old file or the new one, whole."""
+    try:
+        state.make()
+        with open(f"{state.tokens}.lock", "w", opener=_privately) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield (tokens := read_tokens(state))
+            with open(f"{state.tokens}.new", "wb", opener=_privately) as draft:
+                draft.write(msgspec.json.format(msgspec.json.encode(_TokenFile(TOKENS_VERSION, tokens))) + b"\n")
+                draft.flush()
+                os.fsync(draft.fileno())
+            os.replace(draft.name, state.tokens)
+    except OSError as error:
+        raise TokenError(f"cannot write {state.tokens}: {error.strerror}") from None
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

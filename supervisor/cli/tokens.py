@@ -1,0 +1,62 @@
+"""`keepline token add`, `list` and `revoke`. They edit the token file, which a running daemon follows."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from keepline.supervisor.access.tokens import Token, TokenError, add_token, read_tokens, revoke_token
+from keepline.supervisor.cli.options import Options, Refusal
+from keepline.supervisor.cli.terminal import print_table
+from keepline.supervisor.config.loading import ConfigError, load_config
+
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+
+
+def token(options: Options) -> int:
+    if options.action != "list" and options.name is None:
+        raise Refusal(f"give the token's name: keepline token {options.action} NAME")
+    try:
+        {"add": _add, "list": _list, "revoke": _revoke}[options.action](options)
+    except (ConfigError, TokenError) as error:
+        raise Refusal(str(error)) from None
+    return 0
+
+
+def parse_expiry(given: str, now: datetime) -> datetime:
+    try:
+        if duration := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", given):
+            moment = now + timedelta(seconds=float(duration[1]) * _UNIT_S[duration[2]])
+        else:
+            moment = datetime.fromisoformat(given)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise Refusal(f'--expires takes a duration (90s, 15m, 12h, 30d) or an ISO 8601 time, not "{given}"') from None
+    if moment <= now:
+        raise Refusal(f"--expires {given} has already passed")
+    return moment
+
+
+def _add(options: Options) -> None:
+    if options.root or options.tools or (options.role and options.read_only):
+        raise Refusal("a token's only limit is its role; define one under [roles.NAME] in the config, and give --role")
+    if not (role := "viewer" if options.read_only else options.role):
+        raise Refusal("give the token a role: --role admin, operator, viewer, or one from the config")
+    load_config(options.config, options.state).role(role)
+    expires_at = None if options.expires is None else parse_expiry(options.expires, datetime.now(UTC))
+    print(add_token(options.state, options.name, role, expires_at))
+
+
+def _list(options: Options) -> None:
+    print_table(["NAME", "ROLE", "CREATED", "EXPIRES"], [_row(token) for token in read_tokens(options.state)])
+
+
+def _revoke(options: Options) -> None:
+    revoke_token(options.state, options.name)
+
+
+def _row(token: Token) -> list[str]:
+    expiry = _shown(token.expires_at) + " (expired)" * token.has_expired if token.expires_at else "never"
+    return [token.name, token.role, _shown(token.created_at), expiry]
+
+
+def _shown(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
