@@ -1,0 +1,43 @@
+"""The commands that need no daemon."""
+
+import json
+import subprocess
+import sys
+
+from keepline.supervisor import VERSION
+
+
+def test_the_demo_passes_its_own_checks(home):
+    shown = home.run("demo").stdout
+    assert "kill -9" in shown and shown.endswith("Every check passed.\n")
+
+
+def test_help_and_version_load_nothing_heavy(home):
+    assert home.run("--version").stdout == f"keepline {VERSION}\n"
+    command = [sys.executable, "-X", "importtime", "-m", "keepline.supervisor", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "relay" in done.stdout and "argparse" in imported and not imported & {"mcp", "trio", "apsw"}
+
+
+def test_call_prints_the_result_and_fails_with_the_tool(home):
+    arguments = json.dumps({"db_path": "a.db", "sql": "CREATE TABLE t(x)"})
+    assert json.loads(home.run("call", "sqlite_execute", "-", input=arguments).stdout)["db_created"] is True
+    assert json.loads(home.run("call", "sqlite_execute", arguments, status=1).stdout)["error"]["code"] == "sql_error"
+
+
+def test_options_stand_before_or_after_the_command(home):
+    call = ["call", "sqlite_execute", '{"db_path": "a.db", "sql": "SELECT 1"}']
+    for arguments in (["--read-only", *call], [*call, "--read-only"]):
+        assert json.loads(home.run(*arguments, status=1).stdout)["error"]["code"] == "denied"
+
+
+def test_wrong_usage_gets_one_line(home):
+    for arguments, cause in [
+        (["call", "telnet_lsit"], 'did you mean "telnet_list"?'),
+        (["call", "telnet_list", "{oops"], "JSON object"),
+        (["--role", "boss"], 'no role "boss"'),
+        (["--config", "absent.toml"], "absent.toml"),
+    ]:
+        [complaint] = home.run(*arguments, status=2).stderr.splitlines()
+        assert cause in complaint

@@ -1,0 +1,44 @@
+import pytest
+
+from keepline.supervisor.config.loading import ConfigError, load_config
+from keepline.supervisor.folders import StateFolder
+
+CLEAN = '# 코어 라우터 설정입니다\n[sqlite]\nroots = ["data"]\n[devices.r1]\nhost = "192.0.2.1"\ngroups = ["core"]\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        (file := tmp_path / "config.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_config(str(file), StateFolder(str(tmp_path / "state")))
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp949"])
+def test_a_config_saved_on_windows_reads_the_same(load, tmp_path, encoding):
+    config = load(CLEAN.replace("\n", "\r\n").encode(encoding))
+    assert config.keys.sqlite.roots == [str(tmp_path / "data")]
+    assert [device.connect.host for device in config.inventory.select("core")] == ["192.0.2.1"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[telnet]\nbufer_bytes = 1", 'unknown key "telnet.bufer_bytes"; did you mean "buffer_bytes"?'),
+        ("[sqllite]", 'did you mean "sqlite"?'),
+        ("[telnet]\nbuffer_bytes = 1", "telnet.buffer_bytes: expected an integer >= 4096"),
+        ('[telnet]\nallow_hosts = ["10.0.0.0/99"]', "10.0.0.0/99"),
+        ("[roles.noc]\ncomands = []", 'unknown key "roles.noc.comands"; did you mean "commands"?'),
+        ('[roles.noc]\ncommands = ["show ("]', 'roles.noc: "show (" is not a valid regular expression'),
+        ("[roles.admin]", "built in"),
+        ('[devices.r1]\nhost = "h"\nplatform = "junos_"', "device r1"),
+        ("[telnet]\ninventory = “a.csv”", "curly quotes"),
+        ('[telnet]\ninventory = "C:\\lab\\a.csv"', "single quotes"),
+        ('[telnet]\ninventory = "missing.csv"', "missing.csv"),
+    ],
+)
+def test_a_wrong_config_is_refused_with_its_cause(load, content, message):
+    with pytest.raises(ConfigError) as raised:
+        load(content)
+    assert message in str(raised.value)
