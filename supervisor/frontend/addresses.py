@@ -1,5 +1,6 @@
 """The URIs of Keepline's resources."""
 
+import itertools
 import re
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote
@@ -15,7 +16,7 @@ class Form(NamedTuple):
     tool: str  # whose rights it takes to read one
 
 
-# In the order in which they are tried, since a value may hold a slash that its client did not escape.
+# In the order in which they are tried.
 FORMS: dict[Kind, Form] = {
     "inventory": Form(
         "keepline://inventory",
@@ -66,7 +67,10 @@ def uri_of(kind: Kind, **values: str) -> str:
 
 
 def parse_uri(uri: str) -> Address | None:
-    for kind, form in FORMS.items() if len(uri) <= _LONGEST_URI else ():
-        if found := re.fullmatch(form.template.replace("{", "(?P<").replace("}", ">.+)"), uri):
+    """Where the strict reading finds nothing, a value may hold slashes that its client did not escape."""
+    if len(uri) > _LONGEST_URI:
+        return None
+    for value_pattern, (kind, form) in itertools.product(("[^/]+", ".+"), FORMS.items()):
+        if found := re.fullmatch(form.template.replace("{", "(?P<").replace("}", f">{value_pattern})"), uri):
             return Address(kind, {name: unquote(value) for name, value in found.groupdict().items()})
     return None

@@ -1,9 +1,7 @@
 """What a call types, as the audit log and a person may see it: without its passwords, and with nothing else hidden."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from weakref import WeakKeyDictionary
-
-import msgspec
 
 from keepline.protocol.dialogue import Answer
 from keepline.protocol.platforms import PASSWORD_PROMPT
@@ -14,7 +12,6 @@ from keepline.supervisor.access.secrecy import (
     asks_for_password,
     brings_a_password_prompt,
     is_plain_text,
-    without_secrets,
     without_settings_of_secrets,
 )
 from keepline.supervisor.actors.session import Session
@@ -27,12 +24,20 @@ _awaiting_the_question = WeakKeyDictionary[Session, int]()
 
 
 class TypedText:
-    def __init__(self, session: Session, roles: Sequence[Role], lines: list[Stroke], answers: Sequence[Answer]) -> None:
+    def __init__(
+        self,
+        session: Session | None,
+        roles: Sequence[Role],
+        lines: list[Stroke],
+        answers: Sequence[Answer],
+        mask: Callable[[str], str],
+    ) -> None:
+        """`mask` hides the secrets that Keepline holds. A fleet run has no session yet."""
         self.strokes = list(lines)
         self._session = session
         self._roles = roles
         self._line_count = len(lines)
-        self._secrets = msgspec.structs.astuple(session.secrets)
+        self._mask = mask
         # Both are indexes into `strokes`.
         self._passwords: set[int] = set()
         self._suspects = {index for index, line in enumerate(lines[:-1], 1) if brings_a_password_prompt(line.text)}
@@ -41,7 +46,7 @@ class TypedText:
             self.strokes += strokes_of(answer.send, answer.key)
             if asks_for_password(answer.expect):
                 (self._passwords if is_plain_text(answer.expect) else self._suspects).add(first)
-        if lines and not session.is_closed:
+        if lines and session and not session.is_closed:
             self.look_at_the_prompt()
             if (since := _awaiting_the_question.pop(session, None)) is not None and not _shows_a_new_line(
                 session, since
@@ -52,7 +57,7 @@ class TypedText:
 
     def look_at_the_prompt(self) -> bool:
         """Whether the first line goes to a password prompt."""
-        if is_password := bool(self._line_count) and _is_at_password_prompt(self._session):
+        if is_password := bool(self._line_count and self._session and _is_at_password_prompt(self._session)):
             self._passwords.add(0)
         return is_password
 
@@ -91,7 +96,7 @@ class TypedText:
 
     def _shown(self, index: int, hidden: set[int]) -> str:
         text = self.strokes[index].text
-        return HIDDEN if text and index in hidden else without_secrets(text, self._secrets)
+        return HIDDEN if text and index in hidden else self._mask(text)
 
 
 def _last_line(session: Session, since: int) -> tuple[bool, str]:

@@ -13,6 +13,7 @@ from keepline.protocol.text import Parse, Parsed
 from keepline.supervisor.access.lines import Stroke, needing_a_yes, strokes_of, strokes_of_run
 from keepline.supervisor.access.secrecy import HIDDEN as HIDDEN
 from keepline.supervisor.access.secrecy import asks_for_password as asks_for_password
+from keepline.supervisor.access.secrecy import without_secrets
 from keepline.supervisor.actors.pool import Job
 from keepline.supervisor.actors.session import NoWorker, Session
 from keepline.supervisor.logs import printable
@@ -92,7 +93,8 @@ class _Ending(msgspec.Struct):
 
 
 async def _guard(call: Call, session: Session, lines: list[Stroke], answers: Sequence[Answer] = ()) -> _Passed:
-    text, onto = TypedText(session, call.caller.roles, lines, answers), unfinished_line(session)
+    secrets, onto = msgspec.structs.astuple(session.secrets), unfinished_line(session)
+    text = TypedText(session, call.caller.roles, lines, answers, lambda typed: without_secrets(typed, secrets))
     call.text = text.for_the_log()
     if needing_a_yes(call.caller.roles, text.strokes, session.settings.encoding, half_typed=onto is not None):
         place = f"session {session.settings.name} ({place_of(session)})"

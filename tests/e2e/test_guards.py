@@ -197,9 +197,10 @@ def test_only_a_ctrl_c_that_is_really_typed_clears_an_unfinished_line(daemon, de
 @pytest.mark.parametrize(("expect", "is_unfinished"), [("v1", True), ("never", False)])
 def test_an_answers_key_leaves_the_line_unfinished_if_it_was_pressed(daemon, device, person, expect, is_unfinished):
     mcp = daemon.client(role="careful", offers={"elicitation": person})
-    session = mcp.connect(device(ROUTER))
+    menu = router({b"menu": lambda peer: (peer.send(b"v1\r\n"), peer.expect(b"\x1b[A"))[1]})
+    session = mcp.connect(device(menu))
     answers = [{"expect": expect, "key": "up"}, {"expect": "never", "send": "y"}]
-    mcp.call("telnet_run", session_id=session, command="show version", answers=answers, timeout_s=1)
+    mcp.call("telnet_run", session_id=session, command="menu", answers=answers, timeout_s=30 * is_unfinished)
     mcp.call("telnet_send", session_id=session, key="enter")
     assert person.questions[-1].endswith("Already on the line: <up>") == is_unfinished
 
@@ -394,10 +395,8 @@ def test_keeplines_own_files_and_extensions_are_out_of_an_admins_reach(daemon, d
     ):
         for tool, arguments in ways_to_reach(str(path)):
             assert mcp.error(tool, **{"db_path": db_path} | arguments)["code"] == "denied", (path, arguments)
-    assert (
-        "No such file"
-        not in mcp.error("sqlite_execute", db_path=db_path, sql="SELECT load_extension('./none')")["message"]
-    )
+    loading = mcp.error("sqlite_execute", db_path=db_path, sql="SELECT load_extension('./none')")
+    assert "cannot be loaded" in loading["message"]
     (home.state / "data").mkdir(exist_ok=True)
     assert mcp.call("sqlite_list_tables", db_path=str(home.state / "data/a.db"))["db_created"]
 

@@ -1,0 +1,46 @@
+import os
+
+import pytest
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.paths import PathScope
+
+
+def verdict(scope, path):
+    try:
+        return scope.resolve(path)
+    except ToolError as error:
+        return error.code
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("a.db", "root/a.db"),
+        ("missing/../a.db", "root/a.db"),
+        ("out/../root/a.db", "root/a.db"),
+        ("../root2/a.db", "denied"),
+        ("out/a.db", "denied"),
+        ("missing/../out/a.db", "denied"),
+        ("loop/../out/a.db", "bad_path"),
+        ("loop/../loop/../out/a.db", "bad_path"),
+        ("loop/../hop/a.db", "bad_path"),
+        ("", "bad_path"),
+        ("a\0", "bad_path"),
+    ],
+)
+def test_no_spelling_leads_out_of_a_root(tmp_path, path, expected):
+    (root := tmp_path / "root").mkdir()
+    (tmp_path / "root2").mkdir()
+    (root / "out").symlink_to(tmp_path / "root2")
+    (root / "loop").symlink_to("loop")
+    (root / "hop").symlink_to("loop/../out")
+    assert verdict(PathScope(str(root), ((str(root),),)), path).removeprefix(f"{tmp_path}{os.sep}") == expected
+
+
+def test_the_shared_folder_is_open_except_for_a_secret_kept_in_it(tmp_path):
+    scope = PathScope(str(tmp_path), private=(str(tmp_path), f"{tmp_path}/data/secret"), shared=f"{tmp_path}/data")
+    assert verdict(scope, "data/a.db") == f"{tmp_path}/data/a.db"
+    assert {verdict(scope, path) for path in ("tokens.json", "data/../tokens.json", "data2/a", "data/secret")} == {
+        "denied"
+    }

@@ -1,0 +1,39 @@
+import contextlib
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keepline.protocol.errors import ToolError
+from keepline.supervisor.access.lines import needing_a_yes, strokes_of
+from keepline.supervisor.config.keys import Role
+
+PIECES = st.sampled_from(["show ", "reload", "\r", "\n", "\r\n", "\x08", "\x15", "\x00", "\u010d", "\u2028", " "])
+COMMANDS = st.lists(PIECES, max_size=6).map("".join)
+
+
+def seen_by_a_seven_bit_device(command, enter):
+    *lines, rest = re.split(rb"\r\n|[\r\n]", bytes(byte & 0x7F for byte in command.encode()) + b"\n" * enter)
+    assert not rest
+    return lines
+
+
+@given(COMMANDS, st.booleans())
+def test_what_commands_lets_through_is_whole_allowed_lines(command, enter):
+    with contextlib.suppress(ToolError):
+        needing_a_yes([Role(commands=["show .*"])], strokes_of(command, enter=enter), "utf-8", half_typed=False)
+        assert all(re.fullmatch(rb"show [ -~]*", line) for line in seen_by_a_seven_bit_device(command, enter))
+
+
+@given(COMMANDS, st.booleans())
+def test_what_needs_no_yes_holds_no_line_to_confirm(command, enter):
+    if not needing_a_yes([Role(confirm=["reload.*"])], strokes_of(command, enter=enter), "utf-8", half_typed=False):
+        assert not any(line.strip().startswith(b"reload") for line in seen_by_a_seven_bit_device(command, enter))
+
+
+def test_a_line_must_pass_every_role():
+    roles = [Role(commands=["show .*"]), Role(commands=[".* version"], confirm=["show version"])]
+    assert needing_a_yes(roles, strokes_of("show version"), "utf-8", half_typed=False) == strokes_of("show version")
+    with pytest.raises(ToolError, match="version"):
+        needing_a_yes(roles, strokes_of("show run"), "utf-8", half_typed=False)
