@@ -200,7 +200,7 @@ def test_an_answers_key_leaves_the_line_unfinished_if_it_was_pressed(daemon, dev
     menu = router({b"menu": lambda peer: (peer.send(b"v1\r\n"), peer.expect(b"\x1b[A"))[1]})
     session = mcp.connect(device(menu))
     answers = [{"expect": expect, "key": "up"}, {"expect": "never", "send": "y"}]
-    mcp.call("telnet_run", session_id=session, command="menu", answers=answers, timeout_s=30 * is_unfinished)
+    mcp.call("telnet_run", session_id=session, command="menu", answers=answers, timeout_s=30 if is_unfinished else 0.5)
     mcp.call("telnet_send", session_id=session, key="enter")
     assert person.questions[-1].endswith("Already on the line: <up>") == is_unfinished
 
