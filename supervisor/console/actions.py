@@ -14,7 +14,7 @@ from keepline.supervisor.decoding import decode
 from keepline.supervisor.tools.pipeline import call_tool
 from keepline.supervisor.tools.table import TOOLS
 
-_TOOLS = ("telnet_history", "telnet_send", "telnet_disconnect", "sqlite_cancel")
+_TOOLS = ("telnet_history", "telnet_send", "telnet_disconnect", "sqlite_cancel", "fleet_stop")
 _BROWSING_TOOLS = ("sqlite_list_tables", "sqlite_describe_table", "sqlite_query")
 _OWN: dict[str, tuple[type[Any], Callable[[Page, Any], Awaitable[object]]]] = {
     "decide": (deciding.Decide, deciding.decide),

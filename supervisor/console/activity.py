@@ -34,6 +34,7 @@ class Activity(Struct, tag="activity"):
     owner: _Words = ""
     tool: _Words = ""
     outcome: Literal["any", "ok", "failed", "denied", "confirmed", "declined"] = "any"
+    source: Literal["any", "clients", "console"] = "any"
     within_s: Annotated[int, Meta(ge=0, le=10**9)] = 0  # 0 for all time
 
 
@@ -44,11 +45,10 @@ class Older(Arguments):
 
 def may_read(caller: Caller, record: AuditRecord) -> bool:
     """A record names hosts and files, so a role that is kept from some sees only what was done in that role."""
+    has_tool = caller.may_call(record.tool, is_read_only=True)
     if record.owner == caller.owner and record.role == caller.role_name:
-        return True
-    if caller.is_kept_from_some_hosts or not caller.may_call(record.tool, is_read_only=True):
-        return False
-    return caller.sees_all or record.owner == caller.owner
+        return has_tool or record.decision == "denied"
+    return has_tool and not caller.is_kept_from_some_hosts and (caller.sees_all or record.owner == caller.owner)
 
 
 async def feed(page: Page, view: Activity) -> None:
@@ -67,12 +67,13 @@ async def feed(page: Page, view: Activity) -> None:
             end = end_of(core.config.state.audit)
             stretch = await read_log(page, end, wanted, PAGE_RECORDS, view.within_s)
             await page.tell("activity", {**stretch._asdict(), "is_kept": core.is_audited})
-            # When more come than are worth sending, it starts again from the newest, and the list has no gap.
-            while len(fresh) <= PAGE_RECORDS or not core.is_audited:
+            while True:
+                await trio.sleep(_REFRESH_S)
+                if len(fresh) > PAGE_RECORDS and core.is_audited:
+                    break  # too many to send: starting again from the newest leaves no gap in the list
                 if records := list(fresh):
                     fresh.clear()
                     await page.tell("new_activity", records)
-                await trio.sleep(_REFRESH_S)
 
 
 async def older(page: Page, request: Older) -> dict[str, object]:
@@ -100,6 +101,8 @@ def _filter(caller: Caller, view: Activity) -> Callable[[AuditRecord], bool]:
 
     def wanted(record: AuditRecord) -> bool:
         if owner not in record.owner.casefold() or tool not in record.tool or not _OUTCOMES[view.outcome](record):
+            return False
+        if view.source != "any" and (record.via == "console") != (view.source == "console"):
             return False
         text = f"{record.target or ''} {record.text or ''} {record.outcome}".casefold() if words else ""
         return all(word in text for word in words) and may_read(caller, record)

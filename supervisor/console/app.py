@@ -10,7 +10,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.access.caller import Caller, Narrowing
 from keepline.supervisor.console.live import serve_page
 from keepline.supervisor.console.sign_ins import SIGN_IN_S, SignIns
 from keepline.supervisor.frontend.server import Frontend
@@ -36,10 +36,10 @@ class _File(NamedTuple):
 
 
 class Console:
-    def __init__(self, frontend: Frontend, *, is_secure: bool) -> None:
+    def __init__(self, frontend: Frontend, *, is_secure: bool, limits: Narrowing | None = None) -> None:
         self._core = frontend.core
         self._is_secure = is_secure
-        self._sign_ins = SignIns(self._core.config)
+        self._sign_ins = SignIns(self._core.config, limits or Narrowing("/"))
         # Two daemons on one host share the browser's cookies, so each has a name of its own.
         daemon = hashlib.sha256(self._core.config.state.path.encode(errors="replace")).hexdigest()[:8]
         self._cookie_name = "__Host-" * is_secure + f"keepline-{daemon}"
@@ -87,8 +87,8 @@ class Console:
 
     def _is_from_our_page(self, connection: HTTPConnection) -> bool:
         """SameSite counts every port of a host as one site, so the origin must be the very one that was asked."""
-        origin, host = connection.headers.get("origin"), connection.headers.get("host")
-        return origin in (f"http://{host}", f"https://{host}", *self._core.config.keys.network.origins)
+        host = connection.headers.get("host", "").lower()
+        return connection.headers.get("origin") in (f"http://{host}", f"https://{host}")
 
     def _cookies(self, connection: HTTPConnection) -> list[str]:
         pairs = (pair.strip().partition("=") for pair in ";".join(connection.headers.getlist("cookie")).split(";"))

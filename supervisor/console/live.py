@@ -137,7 +137,7 @@ class _Connection:
 
     def _watch(self, view: object, nursery: trio.Nursery) -> None:
         self._watching.cancel()
-        self._page.shown.clear()
+        self._page.shown = {}
         if view is not None:
             self._watching = trio.CancelScope()
             nursery.start_soon(self._feed, self._watching, _FEEDS[type(view)], view)

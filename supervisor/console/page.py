@@ -41,9 +41,10 @@ class Page:
 
     async def show(self, kind: str, body: object) -> None:
         """Tells the page, unless that is what it shows already."""
-        if (message := _message(kind, body)) != self.shown.get(kind):
-            self.shown[kind] = message
+        shown = self.shown  # a change of view during the wait replaces it
+        if (message := _message(kind, body)) != shown.get(kind):
             await self.send(message)
+            shown[kind] = message
 
 
 def _message(kind: str, body: object) -> bytes:

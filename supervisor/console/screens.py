@@ -6,14 +6,15 @@ import trio
 from msgspec import Meta, Struct
 
 from keepline.protocol.errors import ToolError
+from keepline.protocol.platforms import PASSWORD_PROMPT
 from keepline.protocol.text import DrawScreen
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.console.overview import row_of
 from keepline.supervisor.console.page import Page
 from keepline.supervisor.tools.reading import draw_screen, wait_for_output
 from keepline.supervisor.tools.sessions import look_up
-from keepline.supervisor.tools.typing_in import asks_for_password
 
+_PROMPT_CHARACTERS = 200
 _FRAME_S = 0.05
 _LOOK_AGAIN_S = 1
 _REST_PER_DRAWING = 3  # a device that never stops printing gets a quarter of one text worker
@@ -52,9 +53,7 @@ async def _draw(page: Page, session: Session, position: int) -> None:
         screen = await draw_screen(page.new_call(), session, DrawScreen(position, colour=True))
     except ToolError as error:  # the next output gets another try
         if not session.is_closed:
-            page.shown.pop("screen", None)
             await page.tell("refusal", error.as_object())
         return
-    last_line = screen.text.rpartition("\n")[2]
-    is_secret = last_line.endswith(":") and asks_for_password(last_line)
+    is_secret = bool(PASSWORD_PROMPT.search(screen.text.rpartition("\n")[2][-_PROMPT_CHARACTERS:]))
     await page.show("screen", {"lines": screen.lines, "cursor": screen.cursor, "asks_for_password": is_secret})

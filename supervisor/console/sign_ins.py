@@ -11,12 +11,13 @@ import os
 import secrets
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.access.caller import Caller, Narrowing
 from keepline.supervisor.config.keys import BUILT_IN_ROLES, Role, Roots
 from keepline.supervisor.config.loading import Config
 from keepline.supervisor.events import log
@@ -48,8 +49,10 @@ class _File(Struct):
 
 
 class SignIns:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, limits: Narrowing) -> None:
+        """`limits` are the daemon's own, which may be narrower than those of the daemon that made a sign-in."""
         self._config = config
+        self._limits = limits
         self._path = os.path.join(config.state.path, "console.json")
         self._invitations: dict[str, tuple[Caller, float]] = {}
         self._kept = {sign_in.key_hash: sign_in for sign_in in self._load()}
@@ -92,13 +95,14 @@ class SignIns:
         self._save()
 
     def caller_of(self, sign_in: SignIn) -> Caller:
-        """Bound by the limits that it signed in with, and by those that the config file has gained since."""
-        config = self._config
-        gained = [role for role in map(config.role, sign_in.role_name.split("+")) if role not in sign_in.roles]
-        roots = [config.keys.sqlite.roots, *(role.roots for role in gained)]
-        root_limits = (*(limit for limit in roots if limit not in sign_in.root_limits), *sign_in.root_limits)
-        roles = (*sign_in.roles, *gained)
-        return Caller(config, sign_in.owner, sign_in.role_name, roles, root_limits, sign_in.folder, "console")
+        """Bound by the limits that it signed in with, and by those that the daemon has gained since."""
+        config, name = self._config, sign_in.role_name
+        named = tuple(map(config.role, name.split("+")))
+        roots = (config.keys.sqlite.roots, *(role.roots for role in named))
+        today = Caller(config, sign_in.owner, name, named, roots, sign_in.folder, "console").narrowed(self._limits)
+        # Its own roots come last, since a relative path starts at the last of them.
+        roles, root_limits = (*today.roles, *sign_in.roles), (*today.root_limits, *sign_in.root_limits)
+        return replace(today, role_name=name, roles=roles, root_limits=root_limits, folder=sign_in.folder)
 
     def _load(self) -> list[SignIn]:
         try:

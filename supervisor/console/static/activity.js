@@ -1,15 +1,17 @@
 // The audit log, newest first, with filters.
 
 import { el, exactly, patch } from "./dom.js";
+import { filterBox, filterMenu } from "./filters.js";
 import { connection, on, request, watch } from "./live.js";
-import { button, dot, empty, failure, filterBox, filterMenu, heading, table, toastFailure } from "./parts.js";
+import { button, dot, empty, failure, heading, table, toastFailure } from "./parts.js";
 import { latency, moment, t } from "./words.js";
 
 const OUTCOMES = ["any", "ok", "failed", "denied", "confirmed", "declined"];
+const SOURCES = ["any", "clients", "console"];
 const PERIODS = [0, 900, 3600, 86400, 604800];
 const MOST_RECORDS = 500;
 const SHORT_TEXT = 160;
-const view = { type: "activity", search: "", owner: "", tool: "", outcome: "any", within_s: 0 };
+const view = { type: "activity", search: "", owner: "", tool: "", outcome: "any", source: "any", within_s: 0 };
 
 export function activityView(_, signal) {
   const [list, notice] = [el("section.card.flush.activity", empty(t("loading"))), el("div")];
@@ -24,7 +26,14 @@ export function activityView(_, signal) {
     watch(isPaused ? null : { ...view });
   }
   function draw() {
-    const columns = [[t("time"), ".whole"], [t("owner")], [t("tool")], [t("what"), ".what"], [t("outcome")], [t("took"), ".number"]];
+    const columns = [
+      [t("time"), ".whole"],
+      [t("owner")],
+      [t("tool")],
+      [t("what"), ".what"],
+      [t("outcome")],
+      [t("took"), ".number"],
+    ];
     const rows = records.map((record) => [record.key, cells(record, opened, draw)]);
     patch(
       list,
@@ -48,7 +57,8 @@ export function activityView(_, signal) {
   function showNew(news) {
     if (isPaused) return;
     records = [...keyed(news), ...records];
-    if (records.length > MOST_RECORDS) follow(); // starting afresh bounds the page, and leaves no gap before the older
+    if (records.length > MOST_RECORDS)
+      follow(); // starting afresh bounds the page, and leaves no gap before the older
     else draw();
   }
   const changed = () => follow();
@@ -59,9 +69,32 @@ export function activityView(_, signal) {
     filterBox(t("searchActivity"), view, "search", changed, signal),
     filterBox(t("owner"), view, "owner", changed, signal),
     tools,
-    el("datalist", { id: "tools" }, connection.me.tools.map((value) => el("option", { value }))),
-    filterMenu(t("outcome"), view, "outcome", changed, OUTCOMES.map((name) => [name, t(`outcome_${name}`)])),
-    filterMenu(t("period"), view, "within_s", changed, PERIODS.map((seconds) => [seconds, t(`within_${seconds}`)])),
+    el(
+      "datalist",
+      { id: "tools" },
+      connection.me.tools.map((value) => el("option", { value })),
+    ),
+    filterMenu(
+      t("outcome"),
+      view,
+      "outcome",
+      changed,
+      OUTCOMES.map((name) => [name, t(`outcome_${name}`)]),
+    ),
+    filterMenu(
+      t("source"),
+      view,
+      "source",
+      changed,
+      SOURCES.map((name) => [name, t(`source_${name}`)]),
+    ),
+    filterMenu(
+      t("period"),
+      view,
+      "within_s",
+      changed,
+      PERIODS.map((seconds) => [seconds, t(`within_${seconds}`)]),
+    ),
   );
   on("activity", showLatest, signal);
   on("new_activity", showNew, signal);

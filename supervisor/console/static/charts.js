@@ -13,7 +13,11 @@ const tile = (title, period, figure, beside, ...below) => [
 ];
 
 const canvas = (label, height, ...shapes) =>
-  el("svg.chart", { viewBox: `0 0 ${WIDTH} ${height}`, preserveAspectRatio: "none", role: "img", "aria-label": label }, shapes);
+  el(
+    "svg.chart",
+    { viewBox: `0 0 ${WIDTH} ${height}`, preserveAspectRatio: "none", role: "img", "aria-label": label },
+    shapes,
+  );
 
 const timeline = (label, ...shapes) => [
   canvas(label, HEIGHT, el("line.floor", { x1: 0, x2: WIDTH, y1: HEIGHT, y2: HEIGHT }), shapes),
@@ -63,7 +67,8 @@ export function latencyTile({ steps, whole }) {
   }
   const summary = (step) => `${t("median")} ${latency(step.p50_s)}, p95 ${latency(step.p95_s)}`;
   const hints = steps.map(
-    (step, index) => step?.calls > 0 && el("rect.hint", { x: index * width, width, height: HEIGHT }, el("title", summary(step))),
+    (step, index) =>
+      step?.calls > 0 && el("rect.hint", { x: index * width, width, height: HEIGHT }, el("title", summary(step))),
   );
   const beside = [dot("accent", t("median")), dot("second", `p95 ${latency(whole.p95_s)}`)];
   const chart = timeline(summary(whole), line("p95", "p95_s"), line("p50", "p50_s"), hints);

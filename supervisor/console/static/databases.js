@@ -18,7 +18,11 @@ export function databasesView(parameters, signal) {
     if (!found) return;
     const item = (file) => entry(file.name, bytes(file.bytes), file.path === path, () => choose(file.path), file.path);
     const lack = found.roots ? t("noFiles", found.roots.join(", ")) : t("noRoots");
-    patch(files, found.files.length ? el("ul.entries", found.files.map(item)) : empty(lack), found.is_partial && empty(t("someFiles")));
+    patch(
+      files,
+      found.files.length ? el("ul.entries", found.files.map(item)) : empty(lack),
+      found.is_partial && empty(t("someFiles")),
+    );
   }
   function choose(chosen) {
     choice.abort();
@@ -46,10 +50,17 @@ export function databasesView(parameters, signal) {
       if (may("sqlite_query")) query.run(`SELECT * FROM ${quoted(name)}`);
     }
     function showTables() {
-      const size = ({ name, rows_estimate: rows }) => (views.has(name) ? t("view") : rows == null ? "" : `≈ ${count(rows)}`);
-      const items = details.map((table) => entry(table.name, size(table), table.name === current, () => open(table.name)));
+      const size = ({ name, rows_estimate: rows }) =>
+        views.has(name) ? t("view") : rows == null ? "" : `≈ ${count(rows)}`;
+      const items = details.map((table) =>
+        entry(table.name, size(table), table.name === current, () => open(table.name)),
+      );
       const more = () => listMore().catch((error) => patch(tables, failure(error)));
-      patch(tables, items.length ? el("ul.entries", items) : empty(t("noTables")), rest != null && el("div.pager", button(t("moreTables"), more)));
+      patch(
+        tables,
+        items.length ? el("ul.entries", items) : empty(t("noTables")),
+        rest != null && el("div.pager", button(t("moreTables"), more)),
+      );
     }
     await listMore();
     tablesCard.hidden = false;

@@ -58,6 +58,8 @@ function reshape(old, node) {
 /** The text, with each character that could deceive the eye spelled out. */
 export function exactly(text) {
   const spelled = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
-  const parts = String(text ?? "").replaceAll("\r\n", "\n").split(DECEIVING);
+  const parts = String(text ?? "")
+    .replaceAll("\r\n", "\n")
+    .split(DECEIVING);
   return parts.map((part, index) => (index % 2 ? el("span.unseen", spelled(part)) : part || null));
 }

@@ -3,7 +3,8 @@
 import { callsTile, latencyTile, sessionsTile } from "./charts.js";
 import { el, exactly, patch } from "./dom.js";
 import { now, on, watch } from "./live.js";
-import { STATES, addressOf, empty, failure, filterBox, filterMenu, heading, pager, sessionState, table } from "./parts.js";
+import { filterBox, filterMenu } from "./filters.js";
+import { STATES, addressOf, empty, failure, heading, pager, sessionState, table } from "./parts.js";
 import { node, processBranches, supervisorNode } from "./processes.js";
 import { bytes, count, duration, t } from "./words.js";
 
@@ -22,7 +23,13 @@ export function overviewView(_, signal) {
       [null, t("anyState")],
       ...STATES.map((state) => [state, t(`state_${state}`)]),
     ]),
-    filterMenu(t("order"), view, "order", restart, ORDERS.map((order) => [order, t(`by_${order}`)])),
+    filterMenu(
+      t("order"),
+      view,
+      "order",
+      restart,
+      ORDERS.map((order) => [order, t(`by_${order}`)]),
+    ),
   );
   const sessionsBranch = el("div.branch.last", { hidden: true }, el("div.spread", sessionsNode, filters), list);
   let shown;
@@ -75,7 +82,13 @@ function sessionList({ rows, found, offset, page_rows: step }, turnTo) {
   const end = offset + rows.length;
   const [previous, next] = [offset > 0 ? () => turnTo(offset - step) : null, end < found ? () => turnTo(end) : null];
   return [
-    el("div.scrolls", table(columns, rows.map((row) => [row.id, sessionCells(row)]))),
+    el(
+      "div.scrolls",
+      table(
+        columns,
+        rows.map((row) => [row.id, sessionCells(row)]),
+      ),
+    ),
     found > step && pager(t("range", count(offset + 1), count(end), count(found)), previous, next),
   ];
 }
@@ -86,7 +99,10 @@ function sessionCells(row) {
     el("a.name", { href: `#/session?${new URLSearchParams({ id: row.id })}` }, row.name),
     el("span.whole", { title: row.close_reason }, sessionState(row.state), row.is_busy && el("span.tag", t("inCall"))),
     exactly(row.owner),
-    [row.device && el("span.device", exactly(row.device)), el("span.mono.soft", exactly(addressOf(row)))],
+    [
+      row.device !== row.name && row.device && el("span.device", exactly(row.device)),
+      el("span.mono.soft", exactly(addressOf(row))),
+    ],
     bytes(row.received_bytes),
     bytes(row.sent_bytes),
     el(row.restarts ? "span.tag.warn" : "span.soft", count(row.restarts)),

@@ -4,7 +4,6 @@ import { el, exactly } from "./dom.js";
 import { t } from "./words.js";
 
 const TOAST_MS = 6000;
-const TYPING_PAUSE_MS = 150;
 const STATE_TONES = { opening: "warn", active: "good", reconnecting: "warn", inactive: "bad", closed: "plain" };
 
 export const STATES = Object.keys(STATE_TONES).filter((state) => state !== "closed");
@@ -30,34 +29,16 @@ export function field(label, attributes = {}) {
   return el("input", { "aria-label": label, placeholder: label, ...plain, ...attributes });
 }
 
-/** A box that keeps `filter[name]`, and calls `changed` once the typing pauses. */
-export function filterBox(label, filter, name, changed, signal) {
-  let pause;
-  signal.addEventListener("abort", () => clearTimeout(pause));
-  function oninput({ target }) {
-    filter[name] = target.value;
-    clearTimeout(pause);
-    pause = setTimeout(changed, TYPING_PAUSE_MS);
-  }
-  return field(label, { type: "search", name, maxlength: 200, value: filter[name], oninput });
-}
-
-/** A menu that keeps `filter[name]`. `options` are pairs of a value and its label. */
-export function filterMenu(label, filter, name, changed, options) {
-  function onchange({ target }) {
-    filter[name] = options[target.selectedIndex][0];
-    changed();
-  }
-  const items = options.map(([value, text]) => el("option", { selected: value === filter[name] }, text));
-  return el("select", { "aria-label": label, onchange }, items);
-}
-
 /** `columns` are pairs of a heading and the classes of its cells. Each row has a key and its cells. */
 export function table(columns, rows) {
   const cell = (tag, index, ...content) => el(tag + (columns[index][1] ?? ""), ...content);
   const head = columns.map(([title], index) => cell("th", index, { scope: "col" }, title));
   const body = rows.map(([key, cells]) =>
-    el("tr", { "data-key": key }, cells.map((content, index) => cell("td", index, [content]))),
+    el(
+      "tr",
+      { "data-key": key },
+      cells.map((content, index) => cell("td", index, [content])),
+    ),
   );
   return el("table", el("thead", el("tr", head)), el("tbody", body));
 }
@@ -66,7 +47,11 @@ export function table(columns, rows) {
 export function pager(text, previous, next, labels = [t("previous"), t("next")]) {
   // Unlike `disabled`, this lets the button keep the keyboard's focus on the last page.
   const step = (label, go) => button(label, go, { "aria-disabled": go ? null : "true" });
-  return el("div.pager", el("span.soft", text), (previous || next) && [step(labels[0], previous), step(labels[1], next)]);
+  return el(
+    "div.pager",
+    el("span.soft", text),
+    (previous || next) && [step(labels[0], previous), step(labels[1], next)],
+  );
 }
 
 export function toast(text, tone = "plain") {

@@ -1,13 +1,14 @@
-// The supervision tree's processes: the supervisor, the spawner, and the pools with what each worker runs.
+// The supervision tree's processes: the supervisor, the spawner, the pools with what each worker runs, and fleet runs.
 
 import { el, exactly } from "./dom.js";
 import { may, on, request } from "./live.js";
 import { button, confirm, dot, toast, toastFailure } from "./parts.js";
-import { duration, t } from "./words.js";
+import { count, duration, t } from "./words.js";
 
 let latestWorkers = [];
 
-export const node = (name, ...facts) => el("div.node", el("h2", name), el("span.soft", facts.filter(Boolean).join(" · ")));
+export const node = (name, ...facts) =>
+  el("div.node", el("h2", name), el("span.soft", facts.filter(Boolean).join(" · ")));
 
 export function supervisorNode(status) {
   if (!status) return node(t("supervisor"));
@@ -19,6 +20,7 @@ export function supervisorNode(status) {
 export function processBranches({ status, sqlite_waiting: waiting, text_workers: texts, text_busy: busyTexts }) {
   const workers = status.sqlite_workers;
   const busy = workers.filter((worker) => worker.busy).length;
+  const fleets = (status.fleets ?? []).filter((fleet) => fleet.state === "running");
   const load = (all, working) => [t("workerCount", all), working && t("busyCount", working)];
   return [
     el("div.branch", node(t("spawner"), status.spawner_pid && `pid ${status.spawner_pid}`)),
@@ -28,7 +30,25 @@ export function processBranches({ status, sqlite_waiting: waiting, text_workers:
       node(t("sqlitePool"), ...load(workers.length, busy), waiting && t("waitingCount", waiting)),
       el("ul.workers", workers.map(workerItem)),
     ),
+    fleets.length > 0 && el("div.branch", node(t("fleets"), fleets.length), el("ul.workers", fleets.map(fleetItem))),
   ];
+}
+
+function fleetItem({ run_id: id, owner, devices, succeeded, failed, skipped }) {
+  const done = succeeded + failed + skipped;
+  async function stop() {
+    const words = { title: t("stopFleetAsk"), text: t("stopFleetWhy"), yes: t("stopFleet"), no: t("keepRunning") };
+    if (await confirm({ ...words, detail: id })) request("fleet_stop", { run_id: id }).catch(toastFailure);
+  }
+  return el(
+    "li.running",
+    { "data-key": id },
+    dot("accent", exactly(owner)),
+    el("span.mono.soft", id),
+    el("progress", { value: done, max: devices, "aria-label": id }),
+    el("span.soft", t("fleetCounts", count(done), count(devices), count(failed))),
+    may("fleet_stop") && button(t("stopFleet"), stop, { class: "small" }),
+  );
 }
 
 function workerItem(worker) {

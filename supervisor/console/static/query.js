@@ -30,7 +30,11 @@ export function queryPane(path, signal) {
     [stop.hidden, result.ariaBusy] = [false, "true"];
     const [offset, began] = [offsets.at(-1), performance.now()];
     try {
-      const page = await request("sqlite_query", { db_path: path, sql, offset, ...PAGE }, AbortSignal.any([signal, running.signal]));
+      const page = await request(
+        "sqlite_query",
+        { db_path: path, sql, offset, ...PAGE },
+        AbortSignal.any([signal, running.signal]),
+      );
       const range = page.rows.length ? t("rowRange", count(offset + 1), count(offset + page.rows.length)) : t("noRows");
       const previous = offsets.length > 1 ? () => fetchPage(sql, offsets.slice(0, -1)) : null;
       const next = page.truncated ? () => fetchPage(sql, [...offsets, page.next_offset]) : null;
@@ -51,22 +55,39 @@ export function queryPane(path, signal) {
     patch(definition);
     function show({ sql, indexes }) {
       const statements = [sql, ...indexes.map((index) => index.sql)].filter(Boolean).join(";\n");
-      patch(definition, el("details", el("summary", t("definition"), " · ", exactly(name)), el("pre.quoted", exactly(statements))));
+      patch(
+        definition,
+        el("details", el("summary", t("definition"), " · ", exactly(name)), el("pre.quoted", exactly(statements))),
+      );
     }
-    request("sqlite_describe_table", { db_path: path, table: name }, signal).then(show, (error) => patch(definition, failure(error)));
+    request("sqlite_describe_table", { db_path: path, table: name }, signal).then(show, (error) =>
+      patch(definition, failure(error)),
+    );
   }
   const title = el("div.node", el("h2", t("query")), el("span.soft", { title: path }, exactly(path.split("/").at(-1))));
-  const buttons = [el("span.soft.roomy", t("queryHint")), stop, button(t("run"), () => run(editor.value), { class: "primary" })];
+  const buttons = [
+    el("span.soft.roomy", t("queryHint")),
+    stop,
+    button(t("run"), () => run(editor.value), { class: "primary" }),
+  ];
   const card = el("section.card.query", el("div.spread", title, el("div.buttons", buttons)), editor, definition);
   return { elements: [card, result], run, describe };
 }
 
 function grid({ columns, rows }) {
   const isNumber = (value) => typeof value === "number" || value?.$int || value?.$real;
-  const isNumeric = (index) => rows.some((row) => isNumber(row[index])) && rows.every((row) => row[index] === null || isNumber(row[index]));
+  const isNumeric = (index) =>
+    rows.some((row) => isNumber(row[index])) && rows.every((row) => row[index] === null || isNumber(row[index]));
   const headings = columns.map((name, index) => [exactly(name), isNumeric(index) ? ".number" : ""]);
   const attributes = { tabindex: 0, role: "region", "aria-label": t("result") };
-  return el("div.scrolls", attributes, table(headings, rows.map((row) => [null, row.map(cell)])));
+  return el(
+    "div.scrolls",
+    attributes,
+    table(
+      headings,
+      rows.map((row) => [null, row.map(cell)]),
+    ),
+  );
 }
 
 function cell(value) {

@@ -1,10 +1,11 @@
-// A terminal's screen, from rows of spans. Colours are set through the CSSOM, since the policy forbids style attributes.
+// A terminal's screen, from rows of spans. Colours go through the CSSOM, since the policy forbids style attributes.
 
 import { el } from "./dom.js";
 import { t } from "./words.js";
 
 const LOOKS = ["bold", "italic", "underline", "strike"];
-const WIDE = /([\u1100-\u115f\u2e80-\u303e\u3041-\ua4cf\uac00-\ud7a3\uf900-\ufaff\uff01-\uff60\u{1f300}-\u{1faff}\u{20000}-\u{3fffd}])/u;
+const WIDE =
+  /([\u1100-\u115f\u2e80-\u303e\u3041-\ua4cf\uac00-\ud7a3\uf900-\ufaff\uff01-\uff60\u{1f300}-\u{1faff}\u{20000}-\u{3fffd}])/u;
 
 export function terminal() {
   const [rows, cursor] = [el("div.rows"), el("span.cursor", { hidden: true })];
@@ -14,7 +15,11 @@ export function terminal() {
 
   function draw({ lines, cursor: [y, x] }) {
     const isFollowing = element.scrollHeight - element.scrollTop - element.clientHeight < 40;
-    const height = Math.max(y, lines.findLastIndex((spans) => spans.length)) + 1;
+    const height =
+      Math.max(
+        y,
+        lines.findLastIndex((spans) => spans.length),
+      ) + 1;
     const wanted = Array.from({ length: height }, (_, index) => JSON.stringify(lines[index] ?? []));
     wanted.forEach((line, index) => {
       if (line === drawn[index]) return; // so that a selection survives
@@ -38,8 +43,11 @@ function painted(span) {
   const element = el("span", cells);
   element.classList.add(...LOOKS.filter((look) => span[look]));
   const [ink, paper] = [colour(span.fg), colour(span.bg)];
+  // The palette is made for ink. As paper under light text, as menus have it, it must be darker.
+  const isUnderLightText = /^(?!white|black|bright)[a-z]/.test(span.bg ?? "") && span.fg !== "black";
+  const shaded = isUnderLightText ? `color-mix(in srgb, ${paper} 50%, black)` : paper;
   element.style.color = span.reverse ? paper || "var(--terminal)" : ink;
-  element.style.backgroundColor = span.reverse ? ink || "var(--terminal-ink)" : paper;
+  element.style.backgroundColor = span.reverse ? ink || "var(--terminal-ink)" : shaded;
   return element;
 }
 

@@ -31,7 +31,11 @@ export function sessionView(parameters, signal) {
     patch(state, sessionState(row?.state ?? "closed"), row?.is_busy && el("span.tag", t("inCall")));
     const reason = row ? row.close_reason : t("noSuchSession");
     patch(notice, reason && el("p.notice.warn", el("span", exactly(reason))));
-    if (row) patch(facts, factsOf(row).map(([name, value]) => el("div", el("dt", t(name)), el("dd", exactly(value)))));
+    if (row)
+      patch(
+        facts,
+        factsOf(row).map(([name, value]) => el("div", el("dt", t(name)), el("dd", exactly(value)))),
+      );
   }
   function showScreen(news) {
     screen.draw(news);

@@ -26,12 +26,16 @@ export function keyboard(sessionId) {
   const controls = el(
     "fieldset",
     el("div.line", input, el("button.primary", t("send"))),
-    el("div.spread", el("div.keys", { role: "group", "aria-label": t("keys") }, keys), el("label", eachKey, t("eachKey"))),
+    el(
+      "div.spread",
+      el("div.keys", { role: "group", "aria-label": t("keys") }, keys),
+      el("label", eachKey, t("eachKey")),
+    ),
   );
   let [isSecret, isSending] = [false, false];
 
   // One send at a time keeps the order, and a failure drops what was typed after it. Ctrl-C waits for nothing.
-  async function type(stroke) {
+  async function type(stroke, draft = "") {
     const send = (args) => request("telnet_send", { session_id: sessionId, ...args });
     if (stroke.key === "ctrl-c") {
       queue.length = 0;
@@ -44,6 +48,7 @@ export function keyboard(sessionId) {
       while (queue.length) await send(queue.shift());
     } catch (error) {
       queue.length = 0;
+      input.value ||= draft;
       toastFailure(error);
     }
     isSending = false;
@@ -78,7 +83,8 @@ export function keyboard(sessionId) {
   }
   function onsubmit(event) {
     event.preventDefault();
-    type({ command: take() });
+    const draft = input.type === "password" ? "" : input.value; // put back if it cannot be sent
+    type({ command: take() }, draft);
   }
   input.addEventListener("compositionend", oninput);
   return {
