@@ -13,7 +13,7 @@ import pytest
 from support.client import MODERN
 from support.devices import Device, echoing, router, saying
 from support.eras import HANDSHAKE, answering, both_eras, calling, model_saying, naming_roots
-from support.shared_daemon import SharedDaemon
+from support.shared_daemon import SharedDaemon, for_one_test
 
 UPDATED, LIST_CHANGED = "notifications/resources/updated", "notifications/resources/list_changed"
 LOG_LEVEL = "io.modelcontextprotocol/logLevel"
@@ -43,10 +43,7 @@ def running(tmp_path_factory):
             yield daemon
 
 
-@pytest.fixture
-def daemon(running):
-    yield running
-    running.end_test()
+daemon = pytest.fixture(for_one_test, name="daemon")
 
 
 @pytest.fixture

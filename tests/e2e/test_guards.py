@@ -10,7 +10,7 @@ import pytest
 from support.client import MODERN
 from support.devices import Device, echoing, router
 from support.eras import Person, both_eras, calling, naming_roots
-from support.shared_daemon import SharedDaemon
+from support.shared_daemon import SharedDaemon, for_one_test
 from support.waiting import eventually
 
 YES = {"action": "accept", "content": {"confirm": True}}
@@ -60,10 +60,7 @@ def running(tmp_path_factory):
         yield daemon
 
 
-@pytest.fixture
-def daemon(running):
-    yield running
-    running.end_test()
+daemon = pytest.fixture(for_one_test, name="daemon")
 
 
 @pytest.fixture

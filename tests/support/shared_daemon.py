@@ -45,6 +45,12 @@ class SharedDaemon:
         self.home.close()
 
 
+def for_one_test(running):
+    """The body of a fixture, for a file whose fixture `running` is its `SharedDaemon`."""
+    yield running
+    running.end_test()
+
+
 def _lines(connection):
     with connection.makefile("rb") as lines, contextlib.suppress(OSError):
         yield from lines
