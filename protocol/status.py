@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from keepline.protocol.fields import Arguments, Result
+from keepline.protocol.fleet import FleetProgress
 
 
 class Status(Arguments):
@@ -33,6 +34,7 @@ class StatusResult(Result, kw_only=True):
     sqlite_workers: list[PoolWorker]
     limits: dict[str, float]
     node: str | None = None
+    fleets: list[FleetProgress] | None = None
 
 
 class CancelQuery(Arguments):

@@ -22,8 +22,11 @@ from keepline.supervisor.actors.spawner import Spawner
 from keepline.supervisor.config.loading import Config
 from keepline.supervisor.config.secrets import SecretReader
 from keepline.supervisor.events import SessionEvent, Topic, log, log_event
+from keepline.supervisor.fleet.journal import mark_abandoned_runs
+from keepline.supervisor.fleet.runs import Fleets
 
 _SWEEP_EVERY_S = 3600
+_MARKING_S = 2
 
 
 class Core:
@@ -46,8 +49,10 @@ class Core:
         self.text = Pool("text", max(6, os.cpu_count() or 1), self.spawner, nursery, is_shared=is_daemon)
         self.secrets = SecretReader()
         self.approvals = Approvals(keys.server.approval_s)
+        self.fleets = Fleets()
 
     async def stop_pools(self) -> None:
+        await self.fleets.interrupt()  # they need a pool for their last rows
         await self.sqlite.close()
         await self.text.close()
         self.spawner.stop()
@@ -71,10 +76,25 @@ async def open_core(config: Config, launched: Launched, *, is_daemon: bool = Fal
             if is_daemon:
                 config.state.make(config.state.sessions)
                 await adopt_all(core.around, core.registry)
+            await _mark_abandoned_runs(core)
             yield core
+            await core.fleets.interrupt()
             core.registry.close_all()
             await core.stop_pools()
         nursery.cancel_scope.cancel()
+
+
+async def _mark_abandoned_runs(core: Core) -> None:
+    """The first call should find the tables marked, but a locked file must not hold up the start."""
+    marked = trio.Event()
+
+    async def mark() -> None:
+        await mark_abandoned_runs(core.config.state, core.sqlite)
+        marked.set()
+
+    core.nursery.start_soon(mark)
+    with trio.move_on_after(_MARKING_S):
+        await marked.wait()
 
 
 async def _sweep_recordings(core: Core) -> None:

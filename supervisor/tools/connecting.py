@@ -72,11 +72,12 @@ def select_devices(call: Call, pattern: str) -> list[Device]:
 
 
 async def open_session(
-    call: Call, request: Connect, devices: Sequence[Device], fleet: str | None = None
+    call: Call, request: Connect, devices: Sequence[Device], fleet: str | None = None, seat_wait_s: float = 0
 ) -> tuple[Session, LoginResult | None]:
     """Opens a session on one of `devices`, or else on the request's host, trying for as long as `wait_s` allows.
 
-    Of `request`, the arguments in `call.given` take the place of a device's own.
+    Of `request`, the arguments in `call.given` take the place of a device's own. `seat_wait_s` is patience with
+    a device that is busy, and not with one that is down.
     """
     core, caller = call.core, call.caller
     first = _merged(call, request, devices[0] if devices else None)
@@ -88,7 +89,7 @@ async def open_session(
         try:
             if devices:
                 call.report(f"waiting for a turn on {request.device}")
-                seat = await core.seats.take(devices, first.wait_s)
+                seat = await core.seats.take(devices, max(first.wait_s, seat_wait_s))
             backoff, untried = pauses(min(_LONGEST_RETRY_PAUSE_S, core.config.keys.telnet.max_backoff_s)), list(devices)
             while True:
                 settings, secrets = await _prepare(call, request, seat.device if seat else None, name)

@@ -33,6 +33,7 @@ async def server_status(call: Call, _: Status) -> StatusResult:
         sqlite_workers=[_described(call, worker.pid, job) for worker, job in core.sqlite.workers.items()],
         limits=msgspec.structs.asdict(keys.limits) | sizes,
         node=keys.server.node,
+        fleets=[run.progress for run in core.fleets.runs.values() if run.is_visible_to(call.caller)] or None,
     )
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
-from keepline.protocol import dialogue, files, sqlite, status, telnet, text
+from keepline.protocol import dialogue, files, fleet, sqlite, status, telnet, text
 from keepline.protocol.errors import suggest
 from keepline.protocol.fields import Arguments, Result
+from keepline.supervisor.fleet.tools import fleet_run, fleet_stop
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.connecting import connect, list_devices
 from keepline.supervisor.tools.databases import read_database, write_database
@@ -42,6 +43,8 @@ _ROWS = [
     Tool("telnet_disconnect", "Close a session", "ends", telnet.Disconnect, telnet.DisconnectResult, disconnect),
     Tool("telnet_list", "List sessions", "reads", telnet.ListSessions, telnet.ListSessionsResult, list_sessions),
     Tool("telnet_devices", "List the inventory", "reads", telnet.ListDevices, telnet.ListDevicesResult, list_devices),
+    Tool("fleet_run", "Run commands on many devices", "alters", fleet.FleetRun, fleet.FleetResult, fleet_run),
+    Tool("fleet_stop", "Stop a fleet run", "ends", fleet.FleetStop, fleet.FleetStopResult, fleet_stop),
     Tool("sqlite_query", "Query a database", "reads", sqlite.Query, sqlite.QueryResult, read_database),
     Tool("sqlite_execute", "Execute SQL", "alters", sqlite.Execute, sqlite.ExecuteResult, write_database),
     Tool("sqlite_transaction", "Run a transaction", "alters", sqlite.Transaction, sqlite.TransactionResult, write_database),  # noqa: E501

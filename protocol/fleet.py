@@ -1,0 +1,117 @@
+"""The tools that run the same commands on many devices."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from keepline.protocol.dialogue import MAX_ANSWERS, Answer, Status
+from keepline.protocol.fields import Arguments, Result
+
+MAX_COMMANDS = 1000
+_LONGEST_PATTERN = 1000
+
+# Beside a run's own: the session failed; it was never typed; the run was stopped; Keepline stopped or restarted.
+RowStatus = Literal[Status, "failed", "skipped", "cancelled", "interrupted"]
+RunState = Literal["running", "finished", "cancelled", "interrupted", "failed"]
+
+
+class FleetRun(Arguments):
+    """Log in to many devices of the inventory at once, and run the same commands on each. A device that fails costs
+    only itself: it stops at its first command that is not done. The counts are of devices.
+
+    With db_path, each device and command gets a row, with its whole output, and `results` lists only the failures.
+    The columns are run_id (sorts by time), device, host, platform, command, status, output, parsed (JSON, for
+    json_each), error, started_at and duration_s. For a long run, add background and follow it in server_status."""
+
+    devices: Annotated[list[str], Meta(min_length=1, description="Inventory names, groups or globs.")]
+    commands: Annotated[list[str], Meta(min_length=1, max_length=MAX_COMMANDS, description="Run in this order.")]
+    answers: Annotated[
+        Annotated[list[Answer], Meta(max_length=MAX_ANSWERS)] | None,
+        Meta(description="Replies to questions, as in telnet_run, for every command."),
+    ] = None
+    concurrency: Annotated[int, Meta(ge=1, description="Most devices at a time.")] = 50
+    timeout_s: Annotated[float, Meta(ge=0.001, description="For each command, and to wait for a busy device.")] = 30
+    max_failures: Annotated[
+        Annotated[int, Meta(ge=0)] | None, Meta(description="Start no more devices once so many have failed.")
+    ] = None
+    keep_going: Annotated[bool, Meta(description="Go on to a device's next command after it complains of one.")] = False
+    parse: Annotated[bool, Meta(description="Also give each output as objects, where a template exists.")] = False
+    max_bytes: Annotated[int, Meta(ge=1, description="Most bytes of output to return, all devices together.")] = 50_000
+    db_path: Annotated[str | None, Meta(description="The database to store results in; created if missing.")] = None
+    table: Annotated[str, Meta(min_length=1, description="The table to add them to; created if missing.")] = (
+        "fleet_results"
+    )
+    background: Annotated[bool, Meta(description="Return run_id at once. Needs db_path.")] = False
+
+    def __post_init__(self) -> None:
+        if self.background and self.db_path is None:
+            raise ValueError("background needs db_path, since nobody will be there to take the results")
+        if self.db_path is None and self.table != "fleet_results":
+            raise ValueError("table needs db_path")
+        if "" in self.commands:
+            raise ValueError("one of commands is empty; leave it out")
+        for answer in self.answers or ():
+            _check_pattern(answer.expect)
+
+
+def _check_pattern(pattern: str) -> None:
+    """Here rather than in a worker, which would find it only after every device had been logged in to."""
+    if len(pattern) > _LONGEST_PATTERN:
+        raise ValueError(f"in answers, expect may have at most {_LONGEST_PATTERN} characters")
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f'in answers, "{pattern}" is not a valid regular expression: {error}') from None
+
+
+class CommandResult(Result):
+    device: str
+    command: str
+    status: RowStatus
+    output: str | None = None
+    parsed: list[dict[str, Any]] | None = None
+    error: str | None = None
+    parse_error: str | None = None
+    truncated: bool = False
+
+
+class FleetResult(Result):
+    run_id: str
+    succeeded: int
+    failed: int
+    skipped: int
+    results: list[CommandResult]
+    truncated: bool = False
+    stop_reason: str | None = None  # why some devices were not run
+    parse_errors: list[str] | None = None  # why some stored rows have no `parsed`
+    background: bool = False
+    db_path: str | None = None
+    table: str | None = None
+    db_created: bool = False
+
+
+class FleetProgress(Result):
+    run_id: str
+    owner: str
+    state: RunState
+    started_at: str
+    devices: int
+    succeeded: int
+    failed: int
+    skipped: int
+    running: int
+    db_path: str | None = None
+    table: str | None = None
+    stop_reason: str | None = None
+
+
+class FleetStop(Arguments):
+    """Stop a fleet run and close its sessions. Stored rows stay; each unfinished command gets a cancelled row."""
+
+    run_id: Annotated[str, Meta(description="From fleet_run, or from server_status.")]
+
+
+class FleetStopResult(Result):
+    was_running: bool
+    fleet: FleetProgress | None = None
