@@ -15,7 +15,7 @@ _EDGE_BYTES = 256
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[^"\\]{0,100}")\s*'
 _MEMBER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*'
 _ID_AT_START = re.compile(rb"\s*\{\s*(?:" + _MEMBER + rb",\s*)*" + _ID + rb",")
-_ID_AT_END = re.compile(_ID + rb"(?:,\s*" + _MEMBER + rb")*\}\s*\Z")
+_ID_AT_END = re.compile(rb"[,{]\s*" + _ID + rb"(?:,\s*" + _MEMBER + rb")*\}\s*\Z")
 _decode = msgspec.json.Decoder().decode
 
 

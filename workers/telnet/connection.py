@@ -33,7 +33,6 @@ MAX_PIECE_BYTES = 16 << 10
 _MAX_OUTBOX_BYTES = 72 << 10
 _MAX_ANSWER_BYTES = 8 << 10
 _MASK_HOLD_S = 0.3
-_MASK_HOLD_BYTES = 1024  # the longest secret, which the masker can add to a chunk
 _NEWLINES = {"crlf": b"\r\n", "cr": b"\r", "lf": b"\n"}
 _SECRET_NUMBERS = {"password": 0, "enable_password": 1}
 _QUICKACK = getattr(socket, "TCP_QUICKACK", None)
@@ -80,7 +79,8 @@ class Connection:
         self._masker = Masker(msgspec.structs.astuple(start.secrets), settings.encoding, self.state.mask)
         self._secrets_on_wire = [self._escaped(secret) for secret in self._masker.secrets]
         self._recorder = Recorder(settings, state.recorder, warn) if settings.recording else None
-        self._chunk_bytes = min(CHUNK_BYTES, ring.capacity) - _MASK_HOLD_BYTES
+        # The masker can add almost a whole secret, which it held back, to a chunk.
+        self._chunk_bytes = max(1, min(CHUNK_BYTES, ring.capacity) - max(map(len, self._masker.secrets)))
         self._scratch = mmap.mmap(-1, CHUNK_BYTES, mmap.MAP_PRIVATE)  # costs only the pages that get used
         self._heard_at = self._written_at = self.now
         self._write_at = 0.0

@@ -1,6 +1,6 @@
 """Turns secrets into asterisks on their way into the ring, at the same length, however the packets cut them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -22,8 +22,7 @@ class Masker:
     def __init__(self, secrets: Sequence[str | None], encoding: str, state: MaskState) -> None:
         self.secrets = [(secret or "").encode(encoding) for secret in secrets]
         self.state = state
-        long = [number for number, secret in enumerate(secrets) if len(secret or "") >= ALWAYS_MASKED_CHARACTERS]
-        self._always = sorted(long, key=lambda number: -len(self.secrets[number]))
+        self._always = [n for n, secret in enumerate(secrets) if len(secret or "") >= ALWAYS_MASKED_CHARACTERS]
 
     @property
     def is_holding(self) -> bool:
@@ -34,34 +33,45 @@ class Masker:
         state = self.state
         if not self._always and state.echoing is None:
             return data
-        plain = masked = self.secrets[state.secret][: state.matched] + data
-        watched = self._always
-        for number in watched:
-            masked = self._starred(masked, number)
-        if state.echoing is not None:
-            line, line_end, rest = masked.partition(b"\n")
-            masked = self._starred(line, state.echoing) + line_end + rest
-            if line_end:
-                state.echoing = None
-            else:
-                watched = [*watched, state.echoing]
+        plain = self.secrets[state.secret][: state.matched] + data
+        masked, spans = self._starred(plain)
+        if b"\n" in data:
+            state.echoing = None
+        watched = self._always if state.echoing is None else [*self._always, state.echoing]
         state.matched, state.secret = max(((_overlap(plain, self.secrets[n]), n) for n in watched), default=(0, 0))
         tail_at = len(plain) - state.matched
         show_to = len(plain)
         if plain[tail_at:].strip(_PROMPT_ENDINGS):
-            while show_to > max(tail_at, state.shown) and masked[show_to - 1] == plain[show_to - 1]:
-                show_to -= 1
+            # Of the tail, only what is asterisks whatever comes next.
+            show_to = max(tail_at, state.shown)
+            for start, end in spans:
+                if start <= show_to < end:
+                    show_to = end
         show_from, state.shown = state.shown, show_to - tail_at
         return masked[show_from:show_to]
 
     def release(self) -> bytes:
         """Gives up waiting for the rest. Should it come after all, it is still masked."""
         state = self.state
-        held, state.shown = self.secrets[state.secret][state.shown : state.matched], state.matched
+        tail, _ = self._starred(self.secrets[state.secret][: state.matched])
+        held, state.shown = tail[state.shown :], state.matched
         return held
 
-    def _starred(self, text: bytes, number: int) -> bytes:
-        return text.replace(self.secrets[number], b"*" * len(self.secrets[number]))
+    def _starred(self, plain: bytes) -> tuple[bytes, list[tuple[int, int]]]:
+        """Every secret is sought in the plain text, so that masking one cannot hide another that overlaps it."""
+        spans = [span for number in self._always for span in _spans(plain, self.secrets[number])]
+        if self.state.echoing is not None:
+            spans += _spans(plain.partition(b"\n")[0], self.secrets[self.state.echoing])
+        masked = bytearray(plain)
+        for start, end in spans:
+            masked[start:end] = b"*" * (end - start)
+        return bytes(masked), sorted(spans)
+
+
+def _spans(text: bytes, secret: bytes) -> Iterator[tuple[int, int]]:
+    at = -1
+    while secret and (at := text.find(secret, at + 1)) >= 0:
+        yield at, at + len(secret)
 
 
 def _overlap(text: bytes, secret: bytes) -> int:

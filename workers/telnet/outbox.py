@@ -43,9 +43,8 @@ class Outbox(Struct, array_like=True):
         """Takes back what a send has not yet written, and says how many bytes that was."""
         before = sum(len(parcel.data) for parcel in self.parcels)
         if self.offset and (first := self.parcels[0]).request == request:
-            half_a_pair = (
-                first.data.count(IAC, 0, self.offset) % 2
-            )  # a lone IAC would turn the next byte into a command
+            # A lone IAC would turn the next byte into a command.
+            half_a_pair = first.data.count(IAC, 0, self.offset) % 2
             self.parcels[0] = Parcel(first.data[: self.offset + half_a_pair])
         self.parcels = [parcel for parcel in self.parcels if parcel.request != request]
         return before - sum(len(parcel.data) for parcel in self.parcels)

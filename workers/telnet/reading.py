@@ -15,7 +15,7 @@ from keepline.workers.telnet.line import Line, Task
 # While data streams in, a pattern is tried on the new bytes and this many before them; on all, once it pauses.
 _LOOK_BACK_BYTES = 16 << 10
 _PAUSE_S = 0.05
-_LONGEST_CHARACTER = 4
+_LONGEST_CHARACTER = 8  # a Hangul syllable that EUC-KR spells out letter by letter
 
 
 def read(line: Line, request: Read, cursor: int) -> Task:

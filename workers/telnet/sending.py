@@ -22,7 +22,7 @@ def send(connection: Connection, request: Send, request_id: int, timeout_s: floa
                 raise ToolError("connection_closed", f"{connection.close_reason}; read its last words, then reconnect")
             if state.outbox.holds(request_id):
                 if connection.now >= deadline:
-                    sent = total - unqueued - state.outbox.withdraw(request_id)
+                    sent = total - unqueued - _withdraw(connection, request_id)
                     message = (
                         f"the device took only {sent} of {total} bytes in {timeout_s:g} s (telnet.write_timeout_s)"
                     )
@@ -36,7 +36,14 @@ def send(connection: Connection, request: Send, request_id: int, timeout_s: floa
             else:
                 return SendResult(total), None
     finally:
-        state.outbox.withdraw(request_id)
+        _withdraw(connection, request_id)
+
+
+def _withdraw(connection: Connection, request_id: int) -> int:
+    state = connection.state
+    if unsent := state.outbox.withdraw(request_id):
+        state.send_queued = 0  # or a successor would take the empty outbox for success
+    return unsent
 
 
 def _pieces(connection: Connection, request: Send) -> list[bytes]:
