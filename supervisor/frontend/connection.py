@@ -18,12 +18,12 @@ from mcp.server.runner import serve_dual_era_loop
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 from mcp_types import (
     CLIENT_CAPABILITIES_META_KEY,
-    CLIENT_INFO_META_KEY,
     PROTOCOL_VERSION_META_KEY,
     SERVER_INFO_META_KEY,
     JSONRPCResponse,
     jsonrpc_message_adapter,
 )
+from mcp_types.methods import validate_client_request
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
@@ -104,6 +104,7 @@ class Connection:
         self._revision: str | None = None  # of the handshake
         self._is_modern: bool | None = None  # the first request decides
         self._capabilities: dict[str, Any] = {}
+        self._valid_envelope = b""
         self._stamp = {"resultType": "complete", "_meta": {SERVER_INFO_META_KEY: frontend.server_info_stamp}}
         self._questions: dict[str, trio.MemorySendChannel[Message]] = {}
         self._question_ids = (f"keepline-{number}" for number in itertools.count(1))
@@ -243,10 +244,18 @@ class Connection:
             return False
         if not self._is_modern:
             return self._revision is not None and not _has_envelope(meta)
-        about = meta.get(CLIENT_INFO_META_KEY, {"name": "", "version": ""})
-        is_named = isinstance(about, dict) and all(isinstance(about.get(key), str) for key in ("name", "version"))
-        has_offers = isinstance(meta.get(CLIENT_CAPABILITIES_META_KEY), dict)
-        return is_named and has_offers and meta.get(PROTOCOL_VERSION_META_KEY) in MODERN_PROTOCOL_VERSIONS
+        return meta.get(PROTOCOL_VERSION_META_KEY) in MODERN_PROTOCOL_VERSIONS and self._is_valid_envelope(meta)
+
+    def _is_valid_envelope(self, meta: dict[str, Any]) -> bool:
+        """The SDK judges it, and only once, since a client sends the same one with every call."""
+        envelope = {key: value for key, value in meta.items() if key.startswith("io.modelcontextprotocol/")}
+        if (encoded := _encode(envelope)) != self._valid_envelope:
+            try:
+                validate_client_request("tools/call", meta[PROTOCOL_VERSION_META_KEY], {"name": "", "_meta": envelope})
+            except ValidationError:
+                return False
+            self._valid_envelope = encoded
+        return True
 
     async def _call_directly(self, request_id: RequestId, params: dict[str, Any], scope: trio.CancelScope) -> None:
         offers = params["_meta"][CLIENT_CAPABILITIES_META_KEY] if self._is_modern else self._capabilities

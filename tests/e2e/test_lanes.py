@@ -84,8 +84,7 @@ def test_protocol_errors_and_malformed_params(in_both_lanes):
     assert {message.get("error", {}).get("code") for message in in_both_lanes(script)} >= {None, -32600, -32602}
 
 
-def test_malformed_envelopes(in_both_lanes, revision, request):
-    request.applymarker(pytest.mark.xfail(revision == MODERN, reason="the direct lane is more lenient", strict=True))
+def test_malformed_envelopes(in_both_lanes):
     keys = ("protocolVersion", "clientCapabilities", "clientInfo", "logLevel")
     metas = [{KEY + key: value} for value in ODD for key in keys]
     metas += [{KEY + "clientCapabilities": {offer: value}} for value in ODD for offer in ("roots", "elicitation", "x")]

@@ -14,6 +14,10 @@ from support.waiting import eventually, is_alive
 FOREVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
 
 
+def is_reply(message):
+    return "method" not in message
+
+
 def line(request_id, method, **params):
     return json.dumps({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}).encode()
 
@@ -49,7 +53,7 @@ def test_each_revision_is_spoken(home, revision):
 )
 def test_a_malformed_message_gets_its_error_and_the_server_goes_on(mcp, text, code, request_id):
     mcp.write(text)
-    reply = mcp.hear()
+    reply = mcp.hear(is_reply)
     assert (reply["error"]["code"], reply["id"]) == (code, request_id)
     assert mcp.request("ping")["result"] == {}
 
@@ -61,7 +65,7 @@ def test_a_batch_gets_one_reply_without_its_notifications_and_cancelled_calls(ho
     mcp.write(
         b"[%s]" % b",".join([line("a", "ping"), endless, b"7", line("c", "tools/call", name="telnet_list"), cancel])
     )
-    replies = {reply["id"]: reply for reply in mcp.hear()}
+    replies = {reply["id"]: reply for reply in mcp.hear(is_reply)}
     assert replies.keys() == {"a", "c", None}
     assert replies["c"]["result"]["structuredContent"] == {"sessions": []}
 
