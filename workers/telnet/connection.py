@@ -202,7 +202,7 @@ class Connection:
     def flush(self) -> bool:
         """Commits, then writes as much as the socket and the pace allow. True if anything came of it."""
         self.commit()
-        outbox, before = self.state.outbox, self.ring.sent_bytes
+        outbox, has_written = self.state.outbox, False
         self.is_blocked = False
         while self.socket and outbox.parcels and not self.state.close_reason and (now := self.now) >= self._write_at:
             delay_s = self.settings.char_delay_s if outbox.parcels[0].paced else 0
@@ -218,7 +218,8 @@ class Connection:
             outbox.advance(written, self._secrets_on_wire)
             self.ring.sent_bytes += written
             self._written_at, self._write_at = now, now + delay_s
-        return self.ring.sent_bytes != before
+            has_written = True  # even if it was an empty parcel
+        return has_written
 
     def tend(self) -> float:
         """Does what time alone calls for, and says when to call again."""

@@ -152,3 +152,10 @@ def test_a_full_chunk_and_a_long_secret_that_was_held_back_fit_one_commit(sessio
         select.select([session.ours], [], [], 30)
         worker.take_in()
     assert session.ring.read(0, session.ring.end) == almost + flood
+
+
+def test_an_empty_send_does_not_wait_for_its_deadline(session):
+    worker = session.worker()
+    next(task := send(worker, Send("s", "", enter=False), 1, 10))
+    assert worker.flush()  # which is what has the loop step a send again
+    assert next(task, "done") == "done"
