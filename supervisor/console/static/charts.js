@@ -61,7 +61,8 @@ export function latencyTile({ steps, whole }) {
     const moves = steps.map((step, index) => {
       if (!step?.calls) return "";
       const point = `${(index + 0.5) * width} ${(HEIGHT * (high - Math.log(step[name]))) / (high - low)}`;
-      return steps[index - 1]?.calls ? `L${point}` : `M${point}h0`;
+      if (steps[index - 1]?.calls) return `L${point}`;
+      return steps[index + 1]?.calls ? `M${point}` : `M${point}m-2 0h4`; // a lone step is a dash
     });
     return el(`path.${kind}`, { d: moves.join("") });
   }

@@ -42,7 +42,8 @@ function painted(span) {
   const cells = span.text.split(WIDE).map((part, index) => (index % 2 ? el("span.two-cells", part) : part || null));
   const element = el("span", cells);
   element.classList.add(...LOOKS.filter((look) => span[look]));
-  const [ink, paper] = [colour(span.fg), colour(span.bg)];
+  const isBlackOnBlack = span.fg === "black" && (span.bg ?? "black") === "black";
+  const [ink, paper] = [colour(isBlackOnBlack ? "brightblack" : span.fg), colour(span.bg)];
   // The palette is made for ink. As paper under light text, as menus have it, it must be darker.
   const isUnderLightText = /^(?!white|black|bright)[a-z]/.test(span.bg ?? "") && span.fg !== "black";
   const shaded = isUnderLightText ? `color-mix(in srgb, ${paper} 50%, black)` : paper;
