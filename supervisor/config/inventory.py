@@ -1,5 +1,6 @@
 """The devices that can be reached by name: `[devices.*]` in the config file, and the rows of a CSV file."""
 
+import difflib
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -86,17 +87,25 @@ def _device(name: str, entry: dict[str, Any], path: str, located: Callable[[str]
     return Device(name, decode(arguments, Connect, "key", path), sharing.groups, sharing.max_sessions, secrets)
 
 
+def _may_be_meant(column: str) -> bool:
+    """A spreadsheet has columns of its own, such as `site`. One that resembles a key is refused rather than ignored."""
+    known = {*Connect.__struct_fields__, *_Sharing.__struct_fields__} - {"device"}
+    is_near = difflib.get_close_matches(column, known, n=1, cutoff=0.65)
+    return column == "name" or bool(is_near or known.intersection(column.split("_")))
+
+
 def _rows(csv: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row as its `[devices.NAME]` table would be. The column `password_env` stands for `password = {env = …}`."""
     headers, rows = read_table(csv)
     keys = [re.sub(r"[\s-]+", "_", header.strip().lower()) for header in headers]
     if "name" not in keys:
         raise ValueError(f'{csv} needs the columns "name" and "host"; it has {", ".join(headers)}')
+    remarks = {key for key in keys if not _may_be_meant(key)}
     for line, cells in rows:
         entry: dict[str, Any] = {}
         for key, cell in zip(keys, cells, strict=False):
             secret, _, origin = key.rpartition("_")
-            if not (text := cell.strip()) or key in ("note", "notes", "comment", "description"):
+            if not (text := cell.strip()) or key in remarks:
                 continue
             if secret in SECRET_NAMES and origin in ("env", "file"):
                 entry[secret] = {origin: text}

@@ -5,6 +5,7 @@ Several servers may share a state folder. The one that runs a fleet holds a lock
 
 import contextlib
 import fcntl
+import functools
 import os
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -35,7 +36,7 @@ def journalled(state: StateFolder, plan: Plan) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         try:
             state.make(state.fleets)
-            file = held.enter_context(open(f"{path}.new", "xb", opener=lambda *how: os.open(*how, 0o600)))
+            file = held.enter_context(open(f"{path}.new", "xb", opener=functools.partial(os.open, mode=0o600)))
             fcntl.flock(file, fcntl.LOCK_EX)
             file.write(msgspec.json.encode({"version": JOURNAL_VERSION, "plan": plan}))
             file.flush()

@@ -109,6 +109,7 @@ class FleetWork:
             await store.table.fill_in("cancelled", f"{run.progress.stop_reason}; this command may have been typed")
 
     async def _visit_all(self) -> None:
+        self._call.report(self._in_words())
         with self._run.visiting:
             async with trio.open_nursery() as nursery:
                 self._lanes = min(self._request.concurrency, len(self._queue))
