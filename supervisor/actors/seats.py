@@ -20,7 +20,7 @@ class Seat:
 
 @dataclass(eq=False)
 class _Waiter:
-    wanted: frozenset[str]
+    wanted: dict[str, Device]  # as the waiter gave them, since a fleet run amends its devices
     served: trio.Event = field(default_factory=trio.Event)
     seat: Seat | None = None
 
@@ -46,7 +46,7 @@ class Seats:
     async def take(self, devices: Sequence[Device], wait_s: float) -> Seat:
         if seat := self.take_free(devices):
             return seat
-        self._queue.append(waiter := _Waiter(frozenset(device.name for device in devices)))
+        self._queue.append(waiter := _Waiter({device.name: device for device in devices}))
         try:
             with trio.move_on_after(wait_s):
                 await waiter.served.wait()
@@ -70,7 +70,7 @@ class Seats:
         waiter = next((waiter for waiter in self._queue if device.name in waiter.wanted), None)
         if waiter and self._has_room(device):
             self._queue.remove(waiter)
-            waiter.seat = self.occupy(Seat(device))
+            waiter.seat = self.occupy(Seat(waiter.wanted[device.name]))
             waiter.served.set()
 
     def _has_room(self, device: Device) -> bool:
