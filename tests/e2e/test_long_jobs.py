@@ -84,8 +84,8 @@ def test_a_ci_farm_through_a_restart(home, device):
     for session in (holder, *held[1:]):
         mcp.call("telnet_disconnect", session_id=session["session_id"])
 
-    def job(_):
-        with contextlib.closing(home.launch("relay")) as own:
+    def job(own):
+        with contextlib.closing(own):
             board = own.call("telnet_connect", device="rack", wait_s=50)
             assert sum(each["device"] == board["device"] for each in own.call("telnet_list")["sessions"]) == 1
             output = own.call("telnet_run", session_id=board["session_id"], command="test")["output"]
@@ -93,5 +93,5 @@ def test_a_ci_farm_through_a_restart(home, device):
             return output
 
     with ThreadPoolExecutor(10) as jobs:
-        assert list(jobs.map(job, range(10))) == ["pass"] * 10
+        assert list(jobs.map(job, [home.launch("relay") for _ in range(10)])) == ["pass"] * 10
     assert mcp.call("telnet_connect", device=abandoned["device"], wait_s=50)["device"] == "b3"
