@@ -24,11 +24,16 @@ from keepline.supervisor.events import log
 
 _AT_ONCE = 16
 _HANDOVER_S = 10
+_ASK_AGAIN_S = 0.01
+
+
+class _Versioned(msgspec.Struct):
+    version: int
 
 
 async def adopt_all(around: Surroundings, registry: Registry) -> None:
     folder = around.config.state.sessions
-    names = os.listdir(folder)
+    names = [name for name in os.listdir(folder) if name.endswith(".sock")]  # the rest are drafts of those
 
     async def adopt_some() -> None:
         while names:
@@ -43,18 +48,22 @@ async def _adopt(path: str, around: Surroundings, registry: Registry) -> None:
     descriptors: list[int] = []
     try:
         with trio.fail_after(_HANDOVER_S):
-            handover = await _receive(path, descriptors)
-        if handover.version > HANDOVER_VERSION:
-            raise UnknownFormat("a later release made it")
+            while not (body := await _receive(path, descriptors)):
+                while descriptors:
+                    os.close(descriptors.pop())
+                await trio.sleep(_ASK_AGAIN_S)
+        if (version := msgspec.json.decode(body, type=_Versioned).version) > HANDOVER_VERSION:
+            raise UnknownFormat(f"its handover has version {version}, and this release reads {HANDOVER_VERSION}")
+        handover = msgspec.json.decode(body, type=Handover)
         device = socket.socket(fileno=os.dup(descriptors[1])) if descriptors[1:] else None
         session = Session(around, descriptors[0], handover.secrets, device, path)
         del descriptors[0]
         await session.start()
-    except (ConnectionError, FileNotFoundError):  # its worker is gone too
+    except (ConnectionRefusedError, FileNotFoundError):  # its worker is gone too
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
-    except (OSError, ToolError, UnknownFormat, trio.TooSlowError, msgspec.DecodeError) as error:
-        log.error("the session at %s is left to its worker: %r", path, error)
+    except (OSError, LookupError, ValueError, ToolError, UnknownFormat, trio.TooSlowError) as error:
+        log.error("the session at %s is left to its worker: %s", path, str(error) or "it did not answer")
     else:
         _resume(session, around, registry)
     finally:
@@ -74,8 +83,13 @@ def _resume(session: Session, around: Surroundings, registry: Registry) -> None:
     registry.admit(session, "adopted, on")
 
 
-async def _receive(path: str, descriptors: list[int]) -> Handover:
-    with socket.socket(socket.AF_UNIX) as worker, short_path(path) as address:
+async def _receive(path: str, descriptors: list[int]) -> bytes | None:
+    """None if the worker died while it was asked: the last supervisor's successor to it may be listening by now."""
+    with (
+        socket.socket(socket.AF_UNIX) as worker,
+        short_path(path) as address,
+        contextlib.suppress(ConnectionResetError, ProcessLookupError),
+    ):
         worker.setblocking(False)
         worker.connect(address)
         if pid := peer_pid(worker):
@@ -90,6 +104,7 @@ async def _receive(path: str, descriptors: list[int]) -> Handover:
             if flags & socket.MSG_CTRUNC:
                 raise OSError("too many open files")
             if not data:
-                raise ConnectionError
+                break
             for body in frames.feed(data):
-                return msgspec.json.decode(body, type=Handover)
+                return bytes(body)
+    return None

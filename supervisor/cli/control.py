@@ -17,15 +17,25 @@ _STOP_WITHIN_S = 30
 
 
 def stop(options: Options) -> int:
-    state, deadline, signalled = options.state, time.monotonic() + _STOP_WITHIN_S, None
+    try:
+        return _stop(options)
+    except PermissionError:
+        raise Refusal(f"the daemon in {options.state.path} is another user's; stop it as that user") from None
+
+
+def _stop(options: Options) -> int:
+    state, deadline, signalled = options.state, time.monotonic() + _STOP_WITHIN_S, False
     while os.path.isdir(state.path) and try_lock(state) is None:
-        if (pid := holder(state)) and pid != signalled:
+        signalled = True
+        if pid := holder(state):
             with contextlib.suppress(ProcessLookupError):
-                os.kill(signalled := pid, signal.SIGTERM)
+                os.kill(pid, signal.SIGTERM)  # each time, since one that meets a restart's exec can be lost
         if time.monotonic() > deadline:
             raise Refusal(f"the daemon (pid {pid}) has not ended in {_STOP_WITHIN_S} s; see {state.log}")
         time.sleep(0.02)
     orphans = sum(map(_end_orphan, glob.glob(f"{glob.escape(state.sessions)}/*")))
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(state.socket)  # left by a daemon that was killed
     if not signalled:
         print(
             "keepline: no daemon was running" + f"; ended {orphans} orphaned sessions" * bool(orphans), file=sys.stderr

@@ -1,6 +1,7 @@
 """`keepline ps`, `watch` and `attach`: looking over an agent's shoulder."""
 
 import codecs
+import contextlib
 import os
 import select
 import signal
@@ -14,6 +15,7 @@ import msgspec
 from keepline.supervisor.cli.daemon_client import DaemonClient, bound, require
 from keepline.supervisor.cli.options import Options, Refusal
 from keepline.supervisor.cli.terminal import HarmlessOutput, print_table
+from keepline.supervisor.logs import printable
 
 _ESCAPE_KEY = "\x1d"  # Ctrl-], as in telnet
 
@@ -29,18 +31,18 @@ def watch(options: Options) -> int:
     following = _Following(options)
     while following.show_more():
         pass
-    print(f"\nkeepline: {following.ending}", file=sys.stderr)
+    following.close()
     return 0
 
 
 def attach(options: Options) -> int:
     if not os.isatty(0):
         raise Refusal("attach needs a terminal; in a script, use `keepline call telnet_run`")
-    following, keyboard = _Following(options), bound(require(options), options)
-    print("keepline: attached; Ctrl-] leaves, and the session goes on", file=sys.stderr)
+    following, keyboard = _Following(options), _Keyboard(options)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the terminal is restored
     saved, decoder = termios.tcgetattr(0), codecs.getincrementaldecoder("utf-8")("ignore")
-    tty.setraw(0)
+    tty.setraw(0, termios.TCSANOW)  # the default would discard what was typed ahead
+    print("keepline: attached; Ctrl-] leaves, and the session goes on\r", file=sys.stderr)
     try:
         while True:
             ready = select.select([0, daemon := following.daemon.socket.fileno()], [], [])[0]
@@ -48,47 +50,76 @@ def attach(options: Options) -> int:
                 break
             if 0 in ready:
                 typed, escaped, _ = decoder.decode(keys := os.read(0, 4096)).partition(_ESCAPE_KEY)
-                _type(keyboard, options.session, typed)
+                keyboard.type(typed)
                 if escaped or not keys:
                     following.ending = "left the session"
                     break
     finally:
         termios.tcsetattr(0, termios.TCSADRAIN, saved)
-    print(f"\nkeepline: {following.ending}", file=sys.stderr)
+    following.close()
     return 0
 
 
 class _Following:
+    """It goes on across a restart of the daemon, from where it was."""
+
     def __init__(self, options: Options) -> None:
-        self.daemon = require(options)
-        self.ending = "the daemon went away"
+        self.ending: str | None = None
+        self._options = options
         self._output = HarmlessOutput()
-        self._unfinished = b""
-        self.daemon.request("keepline/follow", {"session_id": options.session, "limits": options.narrowing()})
-        self.daemon.socket.sendall(b"\n")  # only now, so that no output lands in the reader of `request`
+        self._position: int | None = None
+        self._follow()
 
     def show_more(self) -> bool:
-        try:
+        data = b""
+        with contextlib.suppress(ConnectionError):
             data = self.daemon.socket.recv(1 << 16)
-        except ConnectionError:
-            return False
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         for news in map(msgspec.json.decode, lines):
             self._output.write(news.get("text", ""))
-            self.ending = news.get("ending", self.ending)
-        return bool(data)
+            self._position, self.ending = news.get("position", self._position), news.get("ending")
+        if not data and not self.ending:
+            self.daemon.close()
+            try:
+                self._follow()
+            except Refusal:
+                self.ending = "the daemon went away"
+        return not self.ending
+
+    def close(self) -> None:
+        self._output.restore()
+        print(f"\nkeepline: {printable(self.ending or '')}", file=sys.stderr)
+
+    def _follow(self) -> None:
+        options = self._options
+        self.daemon, self._unfinished = require(options), b""
+        wanted = {"session_id": options.session, "limits": options.narrowing(), "position": self._position}
+        self.daemon.request("keepline/follow", wanted)
+        with contextlib.suppress(ConnectionError):
+            self.daemon.socket.sendall(b"\n")  # only now, so that no output lands in the reader of `request`
 
 
-def _type(keyboard: DaemonClient, session_id: str, typed: str) -> None:
-    *lines, rest = typed.split("\r")
-    try:
-        for line in lines:
-            keyboard.result("telnet_send", session_id=session_id, command=line)
-        if rest:
-            keys = {"key": "ctrl-c"} if rest == "\x03" else {"command": rest, "enter": False}
-            keyboard.result("telnet_send", session_id=session_id, **keys)
-    except Refusal as refusal:
-        print(f"\r\nkeepline: {refusal}\r", file=sys.stderr)
+class _Keyboard:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._daemon: DaemonClient | None = None
+
+    def type(self, typed: str) -> None:
+        *lines, rest = typed.split("\r")
+        try:
+            for line in lines:
+                self._send(command=line)
+            if rest == "\x03":
+                self._send(key="ctrl-c")  # which every role may press
+            elif rest:
+                self._send(command=rest, enter=False)
+        except Refusal as refusal:
+            print(f"\r\nkeepline: {printable(str(refusal))}\r", file=sys.stderr)
+
+    def _send(self, **arguments: object) -> None:
+        if not self._daemon or select.select([self._daemon.socket], [], [], 0)[0]:  # unasked, it can only have ended
+            self._daemon = bound(require(self._options), self._options)
+        self._daemon.result("telnet_send", session_id=self._options.session, **arguments)
 
 
 def _row(session: dict[str, Any]) -> list[object]:

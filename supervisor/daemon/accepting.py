@@ -11,6 +11,7 @@ async def accepted(listener: socket.socket) -> socket.socket:
     listener.setblocking(False)
     while True:
         await trio.lowlevel.checkpoint()
+        await trio.lowlevel.checkpoint_if_cancelled()  # a daemon that is leaving must leave the queue to its successor
         try:
             return listener.accept()[0]
         except BlockingIOError:

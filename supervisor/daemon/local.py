@@ -3,7 +3,7 @@
 A connection is plain MCP, unless its first line is one of Keepline's greetings:
 
     keepline/bind     narrows the connection, and goes on as MCP
-    keepline/follow   streams a session's output, as lines of {"text"} and a last {"ending"}
+    keepline/follow   streams a session's output, as lines of {"text", "position"} and a last {"ending"}
     keepline/console  gives an address that signs in to the console
     keepline/restart  replaces the daemon
 """
@@ -49,6 +49,7 @@ class _Greeting(msgspec.Struct):
 class _Follow(msgspec.Struct):
     session_id: str
     limits: Narrowing
+    position: int | None = None  # where to go on from, after a restart
 
 
 class _Visitor(msgspec.Struct):
@@ -75,6 +76,7 @@ class LocalSocket:
         self._frontend = frontend
         self._caller = caller
         self._restart_daemon = restart
+        self._connections: set[socket.socket] = set()
         self._limits = caller.config.keys.limits
         self._greetings: dict[str, Callable[[_Visitor], Awaitable[None]]] = {
             "keepline/bind": self._bind,
@@ -86,7 +88,15 @@ class LocalSocket:
     async def serve(self, listener: socket.socket) -> None:
         async with trio.open_nursery() as nursery:
             while True:
-                nursery.start_soon(self._serve_one, await accepted(listener), len(nursery.child_tasks))
+                connection = await accepted(listener)
+                nursery.start_soon(self._serve_one, connection, len(self._connections))
+                self._connections.add(connection)
+
+    def hang_up(self) -> None:
+        """Before the SDK can fail what is open in its own words: a relay says more, and carries subscriptions on."""
+        for connection in self._connections:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     async def _serve_one(self, connection: socket.socket, others: int) -> None:
         connection.setblocking(False)
@@ -107,6 +117,8 @@ class LocalSocket:
                     nursery.cancel_scope.cancel()
         except Exception:
             log.exception("a local connection failed")  # and must take no other with it
+        finally:
+            self._connections.discard(connection)
 
     async def _greet(self, first: bytes | Oversized, lines: Lines, outlet: Outlet) -> None:
         greeting = None
@@ -154,20 +166,21 @@ class LocalSocket:
                 nursery.cancel_scope.cancel()
 
             nursery.start_soon(until_it_leaves)
-            await _stream_output(session, visitor)
+            await _stream_output(session, request.position, visitor)
             await visitor.outlet.has_room(0)
             nursery.cancel_scope.cancel()
 
 
-async def _stream_output(session: Session, visitor: _Visitor) -> None:
+async def _stream_output(session: Session, position: int | None, visitor: _Visitor) -> None:
     decoder = codecs.getincrementaldecoder(session.settings.encoding)("replace")
-    position = 0 if session.is_closed else session.ring.end - _FOLLOW_FROM_BYTES_BACK
+    if position is None:
+        position = 0 if session.is_closed else session.ring.end - _FOLLOW_FROM_BYTES_BACK
     while not session.is_closed:
         position = max(position, session.ring.start)
         start, data = session.ring.snapshot(position, position + _FOLLOW_PIECE_BYTES)
         position = start + len(data)
         if data:
-            visitor.tell({"text": decoder.decode(data)})
+            visitor.tell({"text": decoder.decode(data), "position": position - len(decoder.getstate()[0])})
             await visitor.outlet.has_room()
             await trio.lowlevel.checkpoint()
         elif session.phase == "inactive":

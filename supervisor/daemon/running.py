@@ -69,6 +69,7 @@ class Daemon:
                 while any(core.token_calls.values()) and not self._is_stopping:
                     await trio.sleep(0.002)
             nursery.cancel_scope.cancel()
+            local.hang_up()
 
     async def _hear(self, signals: AsyncIterator[int], nursery: trio.Nursery) -> None:
         async for number in signals:

@@ -3,7 +3,14 @@
 from collections import Counter as Tally
 from collections.abc import Iterator, Sized
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -18,6 +25,7 @@ _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 
 
 class Metrics(Collector):
     def __init__(self, core: Core, connections: Sized) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._core = core
         self._connections = connections
         self._registry = registry = CollectorRegistry()

@@ -272,8 +272,8 @@ def _owing(session: _Session, message: Message, owed: list[RequestId]) -> Iterat
 
 
 async def _note_start(ctx: Context, call_next: CallNext) -> HandlerResult:
-    if ctx.request is not None and (started := ctx.request.scope.get(_STARTED_IN_SCOPE)):
-        started.set()
+    if ctx.request is not None and _STARTED_IN_SCOPE in ctx.request.scope:
+        ctx.request.scope[_STARTED_IN_SCOPE].set()
     return await call_next(ctx)
 
 

@@ -1,0 +1,24 @@
+# Only what needs one of the suite's own fixtures, which Keepline does not ship. An entry that passes fails the run.
+server:
+  - completion-complete  # needs the prompt test_prompt_with_arguments
+  - elicitation-sep1034-defaults  # needs the tool test_elicitation_sep1034_defaults
+  - elicitation-sep1330-enums  # needs the tool test_elicitation_sep1330_enums
+  - prompts-get-embedded-resource  # needs the prompt test_prompt_with_embedded_resource
+  - prompts-get-simple  # needs the prompt test_simple_prompt
+  - prompts-get-with-args  # needs the prompt test_prompt_with_arguments
+  - prompts-get-with-image  # needs the prompt test_prompt_with_image
+  - resources-read-binary  # needs the resource test://static-binary
+  - resources-read-text  # needs the resource test://static-text
+  - resources-subscribe  # needs the resource test://watched-resource
+  - resources-templates-read  # needs the resource test://template/123/data
+  - resources-unsubscribe  # needs the resource test://watched-resource
+  - tools-call-audio  # needs the tool test_audio_content
+  - tools-call-elicitation  # needs the tool test_elicitation
+  - tools-call-embedded-resource  # needs the tool test_embedded_resource
+  - tools-call-error  # needs the tool test_error_handling
+  - tools-call-image  # needs the tool test_image_content
+  - tools-call-mixed-content  # needs the tool test_multiple_content_types
+  - tools-call-sampling  # needs the tool test_sampling
+  - tools-call-simple-text  # needs the tool test_simple_text
+  - tools-call-with-logging  # needs the tool test_tool_with_logging
+  - tools-call-with-progress  # needs the tool test_tool_with_progress

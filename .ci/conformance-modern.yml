@@ -1,0 +1,35 @@
+# Only what needs one of the suite's own fixtures, which Keepline does not ship. An entry that passes fails the run.
+server:
+  - completion-complete  # needs the prompt test_prompt_with_arguments
+  - input-required-result-basic-elicitation  # needs the tool test_input_required_result_elicitation
+  - input-required-result-basic-list-roots  # needs the tool test_input_required_result_list_roots
+  - input-required-result-basic-sampling  # needs the tool test_input_required_result_sampling
+  - input-required-result-capability-check  # needs the tool test_input_required_result_capabilities
+  - input-required-result-ignore-extra-params  # needs the tool test_input_required_result_elicitation
+  - input-required-result-missing-input-response  # needs the tool test_input_required_result_elicitation
+  - input-required-result-multi-round  # needs the tool test_input_required_result_multi_round
+  - input-required-result-multiple-input-requests  # needs the tool test_input_required_result_multiple_inputs
+  - input-required-result-non-tool-request  # needs the prompt test_input_required_result_prompt
+  - input-required-result-request-state  # needs the tool test_input_required_result_request_state
+  - input-required-result-result-type  # needs the tool test_input_required_result_elicitation
+  - input-required-result-tampered-state  # needs the tool test_input_required_result_tampered_state
+  - prompts-get-embedded-resource  # needs the prompt test_prompt_with_embedded_resource
+  - prompts-get-simple  # needs the prompt test_simple_prompt
+  - prompts-get-with-args  # needs the prompt test_prompt_with_arguments
+  - prompts-get-with-image  # needs the prompt test_prompt_with_image
+  - resources-read-binary  # needs the resource test://static-binary
+  - resources-read-text  # needs the resource test://static-text
+  - resources-templates-read  # needs the resource test://template/123/data
+  - server-stateless:sep-2575-http-server-no-independent-requests-on-stream  # needs the tool test_streaming_elicitation
+  - server-stateless:sep-2575-missing-capability-http-400  # needs the tool test_missing_capability
+  - server-stateless:sep-2575-server-no-log-without-loglevel  # needs the tool test_logging_tool
+  - server-stateless:sep-2575-server-rejects-undeclared-capability  # needs the tool test_missing_capability
+  - server-stateless:sep-2575-server-sends-prompts-list-changed-on-subscription  # needs the tool test_trigger_prompt_change
+  - server-stateless:sep-2575-server-sends-tools-list-changed-on-subscription  # needs the tool test_trigger_tool_change
+  - tools-call-audio  # needs the tool test_audio_content
+  - tools-call-embedded-resource  # needs the tool test_embedded_resource
+  - tools-call-error  # needs the tool test_error_handling
+  - tools-call-image  # needs the tool test_image_content
+  - tools-call-mixed-content  # needs the tool test_multiple_content_types
+  - tools-call-simple-text  # needs the tool test_simple_text
+  - tools-call-with-progress  # needs the tool test_tool_with_progress
