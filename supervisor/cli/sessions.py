@@ -68,6 +68,7 @@ class _Following:
         self._options = options
         self._output = HarmlessOutput()
         self._position: int | None = None
+        self._unfinished = b""
         self._follow()
 
     def show_more(self) -> bool:

@@ -1,5 +1,6 @@
 """The daemon's life under trio: adopt, serve, then stop or give way to a successor."""
 
+import gc
 import signal
 import socket
 from collections.abc import AsyncIterator
@@ -58,6 +59,7 @@ class Daemon:
 
                 network = Network(frontend, self._listeners, self._token_limits)
                 console_url = network.console_url if "http" in self._listeners else None
+                gc.freeze()  # as at start: the collector need never walk what was just imported
                 nursery.start_soon(network.serve)
             local = LocalSocket(frontend, self._caller, self.restart, console_url)
             nursery.start_soon(local.serve, self._listeners["local"])

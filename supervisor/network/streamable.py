@@ -17,6 +17,7 @@ from starlette.types import Message as AsgiMessage
 from starlette.types import Receive, Scope, Send
 
 from keepline.protocol.errors import ToolError
+from keepline.supervisor.events import log
 from keepline.supervisor.frontend import jsonrpc
 from keepline.supervisor.frontend.calls import failure
 from keepline.supervisor.frontend.jsonrpc import INVALID_REQUEST, Malformed, Message, RequestId
@@ -64,6 +65,8 @@ class Streamable:
         try:
             with admitted.while_good():
                 await self._transports[admitted].run()
+        except Exception:
+            log.exception("the HTTP transport of %s failed", admitted.token.name)  # its next request makes another
         finally:
             del self._transports[admitted]
 
