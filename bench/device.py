@@ -1,4 +1,4 @@
-"""A lean simulated device in a process of its own. Its commands: `flood`, which never ends, `dump BYTES`, and any word."""
+"""A lean simulated device in its own process. It knows `flood`, which never ends, `dump BYTES`, and any word."""
 
 import contextlib
 import selectors

@@ -25,6 +25,7 @@ from bench.timing import Work, check, interleaved, percentile, summary, timed
 
 _TRACKS = 3503
 _ENDLESS = "SELECT count(*) FROM (WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n)"
+_FLOOR = [sys.executable, str(Path(__file__).with_name("floor.py"))]
 _IN_FLIGHT = 50
 _PEER_PATIENCE_S = 5
 
@@ -45,6 +46,7 @@ def measure() -> dict[str, float]:
         figures = summary("point", interleaved(points, rounds=20, each=100))
         tables = {name: _whole_table(server, tracks) for name, server in servers.items()}
         figures |= summary("tracks", interleaved(tables, rounds=10, each=4))
+        del servers["floor"]  # it takes one call at a time
         bursts = {name: _burst(server, tracks, 1000) for name, server in servers.items()}
         rates = {name: 1e6 / percentile(ms, 0.5) for name, ms in interleaved(bursts, rounds=5, each=1).items()}
         figures |= {f"in_flight.{name}_per_s": rate for name, rate in rates.items()}
@@ -86,14 +88,15 @@ def _servers(database: Path, env: dict[str, str]) -> Iterator[dict[str, Server]]
         return [list(row.values()) for row in objects]
 
     with contextlib.ExitStack() as stack:
-        ours, hub, reference = (
+        ours, hub, reference, floor = (
             stack.enter_context(contextlib.closing(Client(command, env=env, cwd=database.parent)))
-            for command in (KEEPLINE, peers.dbhub(database), peers.reference_server(database))
+            for command in (KEEPLINE, peers.dbhub(database), peers.reference_server(database), [*_FLOOR, str(database)])
         )
         stack.callback(hub.process.kill)  # the peers cannot be stopped in mid-query
         stack.callback(reference.process.kill)
         roomy = {"db_path": str(database), "max_rows": 10_000, "max_bytes": 10_000_000}
         yield {
+            "floor": Server(floor, lambda sql: floor.start("query", sql=sql), lambda got: got["rows"]),
             "keepline": Server(ours, lambda sql: ours.start("sqlite_query", sql=sql, **roomy), lambda got: got["rows"]),
             "dbhub": Server(hub, lambda sql: hub.start("execute_sql", sql=sql), lambda got: values(_hub_rows(got))),
             "reference": Server(

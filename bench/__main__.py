@@ -1,0 +1,67 @@
+"""Runs the benchmarks, and sets each figure beside its target. Run it from the project's root, on a quiet machine."""
+
+import argparse
+import importlib
+import operator
+import os
+import platform
+import sys
+import time
+from pathlib import Path
+
+from bench.chart import chart
+
+SECTIONS = ["queries", "commands", "sessions", "startup", "growth", "files", "fleet", "soak", "daemon", "chaos"]
+_COMPARISONS = {">=": operator.ge, "<=": operator.le}
+TARGETS = {
+    "point.times_dbhub": (">=", 1.25),
+    "point.times_reference": (">=", 8),
+    "tracks.times_dbhub": (">=", 2.5),
+    "in_flight.times_best_peer": (">=", 1),
+    "loaded.keepline_p99_ms": ("<=", 25),
+    "command.keepline_ms": ("<=", 2),
+    "command.times_mctelnet": (">=", 6),
+    "command.times_netmiko": (">=", 25),
+    "sessions.opened_per_s": (">=", 100),
+    "sessions.mb_each": ("<=", 2.5),
+    "sessions.idle_percent_of_core": ("<=", 1),
+    "sessions.latency_crowded_ratio": ("<=", 1.2),
+    "sessions.connect_crowded_ratio": ("<=", 1.2),
+    "sessions.intake_mb_per_s": (">=", 100),
+    "recovery.p99_ms": ("<=", 50),
+    "start.ratio": ("<=", 1.15),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw queries and commands as an SVG")
+    options = parser.parse_args()
+    sections = options.sections or SECTIONS
+    if unknown := set(sections) - set(SECTIONS):
+        parser.error(f"there is no section {', '.join(unknown)}")
+    if options.chart and not {"queries", "commands"} <= set(sections):
+        parser.error("--chart needs the sections queries and commands")
+    print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}")
+    figures: dict[str, float] = {}
+    for number, section in enumerate(sections, 1):
+        print(f"\n[{number}/{len(sections)}] {section}", file=sys.stderr, flush=True)
+        started_at = time.monotonic()
+        for name, value in importlib.import_module(f"bench.{section}").measure().items():
+            figures[name := name if "." in name else f"{section}.{name}"] = value
+            print(f"  {name:44}{value:14,.3f}{_verdict(name, value)}", flush=True)
+        print(f"  ({time.monotonic() - started_at:.0f} s)", file=sys.stderr)
+    if options.chart:
+        options.chart.write_text(chart(figures))
+
+
+def _verdict(name: str, value: float) -> str:
+    if name not in TARGETS:
+        return ""
+    sign, target = TARGETS[name]
+    return f"   target {sign} {target}: {'met' if _COMPARISONS[sign](value, target) else 'MISSED'}"
+
+
+if __name__ == "__main__":
+    main()
