@@ -13,8 +13,9 @@ from keepline.protocol.text import SweepRecordings
 from keepline.supervisor.access.approvals import Approvals
 from keepline.supervisor.access.audit import AuditLog, AuditRecord
 from keepline.supervisor.actors.adoption import adopt_all
+from keepline.supervisor.actors.backlog import Housekeeping, Job
 from keepline.supervisor.actors.launch import Launched
-from keepline.supervisor.actors.pool import Housekeeping, Job, Pool
+from keepline.supervisor.actors.pool import Pool
 from keepline.supervisor.actors.registry import Registry
 from keepline.supervisor.actors.seats import Seats
 from keepline.supervisor.actors.session import Surroundings
@@ -71,7 +72,7 @@ async def open_core(config: Config, launched: Launched, *, is_daemon: bool = Fal
             listeners.enter_context(core.session_events.listening(core.note))
             if core.is_audited:
                 listeners.enter_context(core.finished_calls.listening(AuditLog(config.state, config.keys.audit).write))
-            nursery.start_soon(core.sqlite.warm)
+            nursery.start_soon(core.sqlite.grow)
             nursery.start_soon(_sweep_recordings, core)
             if is_daemon:
                 config.state.make(config.state.sessions)

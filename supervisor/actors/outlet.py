@@ -28,6 +28,10 @@ class Outlet:
             self._queue.append(memoryview(data)[written:])
             self.waiting_bytes += len(data) - written
 
+    @property
+    def is_congested(self) -> bool:
+        return self.waiting_bytes > ROOMY_BYTES
+
     async def has_room(self, most: int = ROOMY_BYTES) -> None:
         while self.waiting_bytes > most:
             await self._moved.park()

@@ -1,69 +1,42 @@
-"""Workers that do one job at a time. The pool keeps one warm, grows while jobs wait, and shrinks when idle."""
+"""Workers that do one job at a time. The pool keeps one warm, grows while jobs wait, and shrinks when idle.
 
+A call sleeps once, until its job is done. A worker's answer starts the next job at once, and one task watches every
+deadline, since a timer for each job would cost as much as a small query.
+"""
+
+import contextlib
 import itertools
+import math
 import os
-from collections import deque
-from collections.abc import Hashable, Sequence
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass
 
 import msgspec
 import trio
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Terms, WorkerKind
-from keepline.supervisor.actors.lane import Lanes
+from keepline.protocol.messages import WorkerKind
+from keepline.supervisor.actors.backlog import Backlog, Job
 from keepline.supervisor.actors.spawner import Spawner, within_system_limits
 from keepline.supervisor.actors.worker import HUNG_AFTER_S, Pending, Worker, WorkerDied, request_for
 from keepline.supervisor.events import log
 
 _CORES = os.cpu_count() or 1
-_GROW_AFTER_S = 0.003
-# More workers than cores only help while some are held by jobs that have run this long.
-_LONG_JOB_S = 0.015
+_GROW_AFTER_S = 0.004
+_LONG_JOB_S = 0.015  # more workers than cores only help while some are held by jobs that have run this long
+_CHECK_EVERY_S = 0.05
 _RETIRE_AFTER_S = 30
 _CANCEL_GRACE_S = 0.5
 _TRIES = 3
 
 
-class Requester(Protocol):
-    """Whose job it is."""
+@dataclass(slots=True)
+class _Shift:
+    """A job on a worker."""
 
-    @property
-    def owner(self) -> str: ...
-
-    @property
-    def share(self) -> Hashable:
-        """Jobs with the same share may hold only part of a shared pool."""
-
-    def report(self, progress: str) -> None: ...
-
-    async def has_room(self) -> None:
-        """Returns once it has taken in its earlier results."""
-
-
-@dataclass(eq=False)
-class Job:
-    arguments: object
-    terms: Terms
-    requester: Requester
-    writes_to: str | None = None  # writes to one file take turns
-    descriptors: Sequence[int] = ()
-    started_at: float = 0
-    stop_reason: str | None = None
-    patience: trio.CancelScope | None = None
-
-    def stop(self, reason: str) -> None:
-        self.stop_reason = reason
-        if self.patience:
-            self.patience.cancel()
-
-
-@dataclass(eq=False)
-class _Waiter:
-    served: trio.Event = field(default_factory=trio.Event)
-    outcome: Worker | ToolError | None = None
+    job: Job
+    request_id: int
+    kill_at: float
+    is_killed: bool = False
 
 
 class Pool:
@@ -71,51 +44,79 @@ class Pool:
         self, kind: WorkerKind, max_workers: int, spawner: Spawner, nursery: trio.Nursery, *, is_shared: bool
     ) -> None:
         self.max_workers = max_workers
-        self.workers: dict[Worker, Job | None] = {}
         self.crashes = 0
         self._kind = kind
         self._spawner = spawner
         self._nursery = nursery
         self._ids = itertools.count(1)
-        self._idle: list[tuple[Worker, float]] = []
-        self._waiters: deque[_Waiter] = deque()
-        self._is_growing = self._is_shrinking = False
-        self._files = Lanes()
-        self._readers = Lanes(max(1, max_workers // 2) if is_shared else max_workers)
-        self._writers = Lanes(max(1, max_workers // 4) if is_shared else max_workers)
+        self._idle: dict[Worker, float] = {}  # since when, oldest first
+        self._busy: dict[Worker, _Shift] = {}
+        self._backlog = Backlog(*(max(1, max_workers // part) if is_shared else max_workers for part in (2, 4)))
+        self._is_forking = False
+        self._nap = trio.CancelScope()
+        nursery.start_soon(self._tend)
+
+    @property
+    def workers(self) -> dict[Worker, Job | None]:
+        return {**dict.fromkeys(self._idle), **{worker: shift.job for worker, shift in self._busy.items()}}
 
     @property
     def waiting(self) -> int:
-        return len(self._waiters)
-
-    async def warm(self) -> None:
-        try:
-            self._release(await self._acquire())
-        except ToolError as error:
-            log.warning("the %s pool starts cold: %s", self._kind, error)
+        return sum(1 for _ in self._backlog)
 
     async def run(self, job: Job) -> msgspec.Raw:
         """The job's `timeout_s` includes its wait for a turn."""
-        deadline = trio.current_time() + job.terms.timeout_s
-        async with AsyncExitStack() as turns:
-            for tries_left in reversed(range(_TRIES)):
-                with trio.move_on_at(deadline) as waiting:
-                    if tries_left == _TRIES - 1:
-                        await self._take_turns(job, turns)
-                    worker = await self._acquire()
-                if waiting.cancelled_caught:
-                    break
-                job.terms.timeout_s = max(0.001, round(deadline - trio.current_time(), 2))
-                if (result := await self._work(worker, job, may_retry=tries_left > 0)) is not None:
-                    return result
-        ahead = "earlier writes to this file" if job.writes_to else "other calls (sqlite.max_workers)"
-        message = f"timeout_s passed while it waited behind {ahead}, and it did not run; try again, or raise timeout_s"
-        raise ToolError("timeout", message)
+        now = trio.current_time()
+        job.deadline = now + job.terms.timeout_s
+        self._backlog.add(job)
+        self._dispatch()
+        if (wake_at := now + (_CHECK_EVERY_S if job.started_at else _GROW_AFTER_S)) < self._nap.deadline:
+            self._nap.deadline = wake_at
+        try:
+            await job.done.wait()
+        except BaseException:
+            self.stop(job, "it was cancelled")
+            raise
+        if isinstance(job.outcome, ToolError):
+            raise job.outcome
+        assert job.outcome is not None
+        return job.outcome
+
+    def stop(self, job: Job, reason: str) -> None:
+        """Asks its worker to stop, and kills it if it does not. SQLite's journal undoes an unfinished write."""
+        if job.done.is_set():
+            return
+        job.stop_reason = reason
+        for worker, shift in self._busy.items():
+            if shift.job is job:
+                worker.cancel(shift.request_id)
+                shift.kill_at = min(shift.kill_at, trio.current_time() + _CANCEL_GRACE_S)
+                return
+        self._finish(job, ToolError("timeout", reason), was_running=False)
+        self._dispatch()
+
+    async def grow(self) -> None:
+        self._is_forking = True
+        try:
+            worker = await self._spawner.fork(self._kind)
+        except ToolError as error:
+            if (job := self._backlog.peek()) and len(self._busy) == self._held():  # else a worker will soon be free
+                self._finish(job, error, was_running=False)
+            return
+        finally:
+            self._is_forking = False
+        self._idle[worker] = trio.current_time()
+        self._dispatch()
+        await worker.ended.wait()
+        if self._idle.pop(worker, None) is not None:
+            self._note_death(worker)
 
     async def close(self) -> None:
-        """Idle workers get a moment to close their files."""
+        """Workers get a moment to undo what they were doing, and to close their files."""
         workers = list(self.workers)
-        self.workers.clear()
+        self._idle.clear()
+        self._busy.clear()
+        self.max_workers = 0
         for worker in workers:
             worker.dismiss()
         with trio.move_on_after(1):
@@ -124,140 +125,105 @@ class Pool:
         for worker in workers:
             worker.kill()
 
-    async def _take_turns(self, job: Job, turns: AsyncExitStack) -> None:
-        if job.writes_to:
-            queue = await turns.enter_async_context(self._files.turn(job.writes_to))
-            await turns.enter_async_context(self._writers.turn(job.requester.share))
-            job.terms.more_writes = len(queue) > 1
-        else:
-            await turns.enter_async_context(self._readers.turn(job.requester.share))
-            await job.requester.has_room()
-
-    async def _work(self, worker: Worker, job: Job, *, may_retry: bool) -> msgspec.Raw | None:
-        """None if the worker died without ever seeing the job."""
-        request = request_for(next(self._ids), job.arguments, job.terms)
-        self.workers[worker], job.started_at = job, trio.current_time()
-        try:
-            with within_system_limits():
-                pending = worker.submit(request, job.descriptors, job.requester.report)
+    def _dispatch(self) -> None:
+        while self._idle and (job := self._backlog.peek()):
+            worker, now = self._idle.popitem()[0], trio.current_time()  # the one used last has the warmest caches
+            self._backlog.start(job)
+            job.started_at, job.tries = now, job.tries + 1
+            job.terms.timeout_s = max(0.001, round(job.deadline - now, 2))
+            request = request_for(next(self._ids), job.arguments, job.terms)
+            self._busy[worker] = _Shift(job, request.id, max(now, job.deadline) + HUNG_AFTER_S)
             try:
-                with trio.move_on_after(job.terms.timeout_s + HUNG_AFTER_S - _CANCEL_GRACE_S) as job.patience:
-                    await pending.settled.wait()
-            finally:
-                if not pending.settled.is_set():
-                    await self._halt(worker, request.id, pending)
-        finally:
-            self._release(worker)
+                with within_system_limits() if job.descriptors else contextlib.nullcontext():
+                    worker.submit(request, job.descriptors, job.requester.report, self._hear)
+            except ToolError as error:
+                del self._busy[worker]
+                self._idle[worker] = now
+                self._finish(job, error, was_running=True)
+
+    def _hear(self, worker: Worker, pending: Pending) -> None:
+        """The worker has answered, or died."""
+        if (shift := self._busy.pop(worker, None)) is None:
+            return
+        job = shift.job
+        if pending.answer and not shift.is_killed:
+            self._idle[worker] = trio.current_time()
+        elif not shift.is_killed:
+            self._note_death(worker)
+        outcome: msgspec.Raw | ToolError | None
         try:
-            return pending.reply().result
-        except WorkerDied:
-            outcome = "unknown" if pending.is_committing else "not_applied"
-            if job.patience.cancelled_caught:
-                reason = job.stop_reason or f"stopped after {job.terms.timeout_s:g} s; ask for less, or raise timeout_s"
-                raise ToolError("timeout", reason, outcome=outcome) from None
-            if may_retry and worker.died_before_reading and not pending.is_committing:
-                return None
-            advice = "check whether it took effect" if pending.is_committing else "nothing was changed, so try again"
-            raise ToolError("worker_crashed", f"the worker process died mid-call; {advice}", outcome=outcome) from None
+            outcome = pending.reply().result
         except ToolError as error:
-            if job.stop_reason and error.code in ("timeout", "database_busy"):
-                raise ToolError("timeout", job.stop_reason) from None
-            raise
+            was_stopped = job.stop_reason and error.code in ("timeout", "database_busy")
+            outcome = ToolError("timeout", job.stop_reason or "") if was_stopped else error
+        except WorkerDied:
+            never_saw_it = worker.died_before_reading and not (pending.is_committing or shift.is_killed)
+            may_retry = never_saw_it and job.tries < _TRIES and not job.stop_reason
+            outcome = None if may_retry else _loss(shift, is_committing=pending.is_committing)
+        if outcome is None:
+            self._backlog.put_back(job)
+        else:
+            self._finish(job, outcome, was_running=True)
+        self._dispatch()
 
-    async def _halt(self, worker: Worker, request_id: int, pending: Pending) -> None:
-        """Asks the worker to stop, and kills it if it does not. SQLite's journal undoes an unfinished write."""
-        with trio.CancelScope(shield=True):
-            worker.cancel(request_id)
-            if not await pending.settles_within(_CANCEL_GRACE_S):
-                log.warning("%s worker %d did not stop, and is killed", self._kind, worker.pid)
-                self.workers.pop(worker, None)
-                worker.kill()
-                await pending.settles_within(HUNG_AFTER_S)  # a process stuck on a dead disk cannot even die
+    def _finish(self, job: Job, outcome: msgspec.Raw | ToolError, *, was_running: bool) -> None:
+        self._backlog.remove(job, was_running=was_running)
+        job.outcome = outcome
+        job.done.set()
 
-    async def _acquire(self) -> Worker:
-        while self._idle:
-            if not (worker := self._idle.pop()[0]).ended.is_set():
-                return worker
-        self._waiters.append(waiter := _Waiter())
-        if not self._is_growing:
-            self._is_growing = True
-            self._nursery.start_soon(self._grow)
-        try:
-            await waiter.served.wait()
-        except BaseException:
-            if waiter.outcome is None:
-                self._waiters.remove(waiter)
-            elif isinstance(waiter.outcome, Worker):
-                self._release(waiter.outcome)
-            raise
-        if isinstance(waiter.outcome, ToolError):
-            raise waiter.outcome
-        assert waiter.outcome
-        return waiter.outcome
+    def _note_death(self, worker: Worker) -> None:
+        self.crashes += 1
+        log.warning("%s worker %d died", self._kind, worker.pid)
 
-    def _release(self, worker: Worker) -> None:
-        if worker.ended.is_set() or worker not in self.workers:
-            return
-        self.workers[worker] = None
-        if self._waiters:
-            self._serve(worker)
-            return
-        self._idle.append((worker, trio.current_time()))
-        if len(self._idle) > 1 and not self._is_shrinking:
-            self._is_shrinking = True
-            self._nursery.start_soon(self._shrink)
+    def _held(self) -> int:
+        long_since = trio.current_time() - _LONG_JOB_S
+        return sum(shift.job.started_at < long_since for shift in self._busy.values())
 
-    def _serve(self, outcome: Worker | ToolError) -> None:
-        waiter = self._waiters.popleft()
-        waiter.outcome = outcome
-        waiter.served.set()
+    async def _tend(self) -> None:
+        check_at = 0.0
+        while True:
+            now = trio.current_time()
+            if now >= check_at:
+                check_at = now + _CHECK_EVERY_S
+                self._enforce_deadlines(now)
+                self._dispatch()  # a requester may have caught up
+            wake_at = check_at if self._backlog else math.inf
+            if self._backlog.peek() and len(self._busy) < self.max_workers:
+                wake_at = now + _GROW_AFTER_S
+                if not self._is_forking and len(self._busy) < self._held() + _CORES:
+                    self._nursery.start_soon(self.grow)
+            with trio.CancelScope(deadline=min(wake_at, self._shrink(now))) as self._nap:
+                await trio.sleep_forever()
 
-    async def _grow(self) -> None:
-        while self._waiters:
-            await trio.sleep(_GROW_AFTER_S if self.workers else 0)
-            long_since = trio.current_time() - _LONG_JOB_S
-            held = sum(1 for job in self.workers.values() if job and job.started_at < long_since)
-            if self._waiters and len(self.workers) < min(self.max_workers, held + _CORES):
-                try:
-                    worker = await self._spawner.fork(self._kind)
-                except ToolError as error:
-                    if self._waiters and len(self.workers) == held:  # else a worker will soon be free
-                        self._serve(error)
-                else:
-                    self.workers[worker] = None
-                    self._nursery.start_soon(self._bury, worker)
-                    self._release(worker)
-            elif len(self.workers) >= self.max_workers:
-                await trio.sleep(_LONG_JOB_S)
-        self._is_growing = False
-
-    async def _shrink(self) -> None:
-        while len(self._idle) > 1:
-            worker, idle_since = self._idle[0]
-            if trio.current_time() < idle_since + _RETIRE_AFTER_S:
-                await trio.sleep_until(idle_since + _RETIRE_AFTER_S)
+    def _enforce_deadlines(self, now: float) -> None:
+        for job in [job for job in self._backlog if job.deadline <= now]:
+            ahead = "earlier writes to this file" if job.writes_to else "other calls (sqlite.max_workers)"
+            self.stop(job, f"timeout_s passed while it waited behind {ahead}; it did not run, so try again")
+        for worker, shift in list(self._busy.items()):
+            if now < shift.kill_at or worker.has_spoken():  # it may have been the supervisor that stood still
+                continue
+            if shift.is_killed:  # a process stuck on a dead disk cannot even die
+                del self._busy[worker]
+                self._finish(shift.job, _loss(shift, is_committing=True), was_running=True)
             else:
-                del self._idle[0]
-                self.workers.pop(worker, None)
-                worker.kill()  # it closed its files long ago
-        self._is_shrinking = False
+                log.warning("%s worker %d did not stop, and is killed", self._kind, worker.pid)
+                shift.is_killed, shift.kill_at = True, now + HUNG_AFTER_S
+                worker.kill()
 
-    async def _bury(self, worker: Worker) -> None:
-        await worker.ended.wait()
-        self._idle = [entry for entry in self._idle if entry[0] is not worker]
-        if worker in self.workers:
-            del self.workers[worker]
-            self.crashes += 1
-            log.warning("%s worker %d ended", self._kind, worker.pid)
+    def _shrink(self, now: float) -> float:
+        """Says when to look again."""
+        for worker, idle_since in list(self._idle.items())[:-1]:
+            if now < idle_since + _RETIRE_AFTER_S:
+                return idle_since + _RETIRE_AFTER_S
+            del self._idle[worker]
+            worker.kill()  # it closed its files long ago
+        return math.inf
 
 
-class Housekeeping:
-    """The requester of Keepline's own jobs."""
-
-    owner = share = ""
-
-    def report(self, progress: str) -> None:
-        log.debug("housekeeping: %s", progress)
-
-    async def has_room(self) -> None:
-        return
+def _loss(shift: _Shift, *, is_committing: bool) -> ToolError:
+    job, outcome = shift.job, "unknown" if is_committing else "not_applied"
+    if shift.is_killed:
+        reason = job.stop_reason or f"stopped after {job.terms.timeout_s:g} s; ask for less, or raise timeout_s"
+        return ToolError("timeout", reason, outcome=outcome)
+    advice = "check whether it took effect" if is_committing else "nothing was changed, so try again"
+    return ToolError("worker_crashed", f"the worker process died mid-call; {advice}", outcome=outcome)

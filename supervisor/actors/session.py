@@ -148,10 +148,13 @@ class Session:
                     if not pending.settled.is_set():
                         worker.cancel(request_id)
                         worker.forget(request_id)
+                if not is_settled:
+                    self._replace(worker)
+                    with trio.move_on_after(HUNG_AFTER_S):  # until it is dead, it could still type
+                        await worker.ended.wait()
                 if self.is_closed:
                     raise NoWorker
                 if not is_settled:
-                    self._replace(worker)
                     raise self._hung(request_id, arguments)
                 with contextlib.suppress(WorkerDied):
                     self._answers += pending.answer is not None

@@ -33,6 +33,10 @@ _decode = msgspec.json.Decoder(FromWorker).decode
 _encode = msgspec.json.Encoder().encode
 
 
+OnProgress = Callable[[str], None] | None
+OnSettled = Callable[["Worker", "Pending"], None] | None
+
+
 class WorkerDied(Exception):
     pass
 
@@ -44,10 +48,11 @@ def request_for(request_id: int, arguments: object, terms: Terms | None = None, 
 class Pending:
     """A request that a worker has been given."""
 
-    __slots__ = ("answer", "is_committing", "on_progress", "settled")
+    __slots__ = ("answer", "is_committing", "on_progress", "on_settled", "settled")
 
-    def __init__(self, on_progress: Callable[[str], None] | None) -> None:
+    def __init__(self, on_progress: OnProgress, on_settled: OnSettled) -> None:
         self.on_progress = on_progress
+        self.on_settled = on_settled
         self.settled = trio.Event()  # by an answer, or by the worker's death
         self.answer: Reply | Failure | None = None
         self.is_committing = False
@@ -82,13 +87,17 @@ class Worker:
         nursery.start_soon(self._listen, name=f"worker {pid}")
 
     def submit(
-        self, request: Request, descriptors: Sequence[int] = (), on_progress: Callable[[str], None] | None = None
+        self,
+        request: Request,
+        descriptors: Sequence[int] = (),
+        on_progress: OnProgress = None,
+        on_settled: OnSettled = None,
     ) -> Pending:
         """Descriptors can go only to a worker that has read all else."""
-        pending, data = Pending(on_progress), frame(request)
+        pending, data = Pending(on_progress, on_settled), frame(request)
         if self.ended.is_set():
             self.died_before_reading = True
-            pending.settled.set()
+            self._settle(pending)
             return pending
         if descriptors:
             with contextlib.suppress(ConnectionError):
@@ -103,6 +112,13 @@ class Worker:
 
     def forget(self, request_id: int) -> None:
         self._pending.pop(request_id, None)
+
+    def has_spoken(self) -> bool:
+        """Whether a message lies unread in its pipe."""
+        try:
+            return bool(self._pipe.recv(1, socket.MSG_PEEK))
+        except OSError:
+            return False
 
     def dismiss(self) -> None:
         """It finds the end of its pipe, and ends in good order."""
@@ -119,7 +135,7 @@ class Worker:
         try:
             while True:
                 await trio.lowlevel.wait_readable(descriptor)
-                if not (data := os.read(descriptor, 1 << 18)):
+                if not (data := os.read(descriptor, 1 << 16)):
                     break
                 for body in frames.feed(data):
                     self._hear(_decode(body))
@@ -135,7 +151,7 @@ class Worker:
                 os.close(self._lifeline)
             self.ended.set()
             for pending in self._pending.values():
-                pending.settled.set()
+                self._settle(pending)
 
     def _hear(self, message: FromWorker) -> None:
         if isinstance(message, Dropped | Notice):
@@ -150,4 +166,9 @@ class Worker:
         else:
             del self._pending[message.id]
             pending.answer = message
-            pending.settled.set()
+            self._settle(pending)
+
+    def _settle(self, pending: Pending) -> None:
+        pending.settled.set()
+        if pending.on_settled:
+            pending.on_settled(self, pending)

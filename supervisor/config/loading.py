@@ -117,6 +117,10 @@ def _check_networks(hosts: list[str]) -> None:
 def _toml_hint(text: str, problem: str) -> str:
     if any(quote in text for quote in "“”‘’"):
         return "; the file has curly quotes, and TOML needs straight ones"
+    if "\xa0" in text:
+        return "; the file has a no-break space, as pasted from a web page, where TOML needs a plain one"
+    if text.lstrip().startswith("```"):
+        return "; remove the ``` lines that were pasted with it"
     if "'\\'" in problem or "hex value" in problem:
         return "; put a path or a pattern that has a backslash in 'single quotes'"
     return ""

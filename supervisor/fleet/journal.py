@@ -15,7 +15,8 @@ from msgspec import Struct
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Terms
-from keepline.supervisor.actors.pool import Housekeeping, Pool
+from keepline.supervisor.actors.backlog import Housekeeping
+from keepline.supervisor.actors.pool import Pool
 from keepline.supervisor.events import log
 from keepline.supervisor.fleet.table import PASSING_FAULTS, Plan, ResultsTable
 from keepline.supervisor.folders import StateFolder

@@ -21,7 +21,8 @@ from keepline.protocol.sqlite import (
     Query,
     QueryResult,
 )
-from keepline.supervisor.actors.pool import Job, Pool, Requester
+from keepline.supervisor.actors.backlog import Job, Requester
+from keepline.supervisor.actors.pool import Pool
 
 TABLE_VERSION = 1
 # SQLite keeps a comment inside CREATE TABLE, and `user_version` belongs to whoever owns the rest of the file.

@@ -5,17 +5,9 @@ import time
 import msgspec
 import trio
 
-from keepline.protocol.dialogue import Answer
 from keepline.protocol.errors import ToolError
 from keepline.protocol.fleet import FleetProgress, FleetResult, FleetRun, FleetStop, FleetStopResult
-from keepline.supervisor.access.lines import Stroke, needing_a_yes, strokes_of_run
-from keepline.supervisor.access.secrecy import (
-    HIDDEN,
-    asks_for_password,
-    brings_a_password_prompt,
-    is_plain_text,
-    without_settings_of_secrets,
-)
+from keepline.supervisor.access.lines import needing_a_yes, strokes_of_run
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.fleet.passwords import Passwords
 from keepline.supervisor.fleet.run import FleetWork, identity
@@ -25,6 +17,7 @@ from keepline.supervisor.fleet.table import Plan, ResultsTable
 from keepline.supervisor.logs import iso_time
 from keepline.supervisor.tools.call import Call, Client
 from keepline.supervisor.tools.connecting import select_devices
+from keepline.supervisor.tools.typed_text import TypedText
 from keepline.supervisor.tools.typing_in import confirm_strokes
 
 MAX_ROWS = 1_000_000
@@ -37,19 +30,13 @@ async def fleet_run(call: Call, request: FleetRun) -> FleetResult:
     devices = await _select(call, request)
     passwords = Passwords(call.core.secrets, devices)
     lines = [stroke for command in request.commands for stroke in strokes_of_run(command, None, None)]
-    answers = request.answers or []
-    call.text = _for_the_log(lines, answers, passwords)
-    doubtful = {
-        stroke
-        for encoding in {device.connect.encoding for device in devices}
-        for stroke in needing_a_yes(call.caller.roles, [*lines, *_replies(answers)], encoding, half_typed=False)
-    }
+    text = TypedText(None, call.caller.roles, lines, request.answers or (), passwords.masked)
+    call.text = text.for_the_log()
+    encodings = {device.connect.encoding for device in devices}
+    doubts = [needing_a_yes(call.caller.roles, text.strokes, each, half_typed=False) for each in encodings]
     paths = None if request.db_path is None else await call.path_scope([request.db_path])
-    if doubtful:
-        # A person sees every reply that could be anything but a password.
-        hidden = {*_replies([one for one in answers if asks_for_password(one.expect) and is_plain_text(one.expect)])}
-        shown = [*lines, *(Stroke(HIDDEN) if one in hidden - doubtful else one for one in _replies(answers))]
-        await confirm_strokes(call, _places(devices), [one._replace(text=passwords.masked(one.text)) for one in shown])
+    if any(doubts):
+        await confirm_strokes(call, _places(devices), text.for_a_person())
 
     progress = FleetProgress(new_run_id(), call.owner, "running", iso_time(time.time()), len(devices), 0, 0, 0, 0)
     result, store = FleetResult(progress.run_id, 0, 0, 0, [], background=request.background), None
@@ -70,7 +57,7 @@ async def fleet_run(call: Call, request: FleetRun) -> FleetResult:
     try:
         await run.ended.wait()
     finally:
-        call.text = _for_the_log(lines, answers, passwords)  # more secrets are known by now
+        call.text = text.for_the_log()  # more secrets are known by now
         if not run.ended.is_set():
             run.stop("cancelled", "its call was cancelled")
     return _completed(result, progress, work)
@@ -99,18 +86,6 @@ async def _select(call: Call, request: FleetRun) -> list[Device]:
     if request.background and sum(not run.ended.is_set() for run in own) >= MAX_BACKGROUND_RUNS:
         raise ToolError("limit_exceeded", f"{MAX_BACKGROUND_RUNS} background runs are under way; wait, or fleet_stop")
     return list(chosen.values())
-
-
-def _replies(answers: list[Answer]) -> list[Stroke]:
-    return strokes_of_run(None, None, answers)
-
-
-def _for_the_log(lines: list[Stroke], answers: list[Answer], passwords: Passwords) -> str:
-    pairs = zip([Stroke(), *lines], lines, strict=False)
-    typed = [HIDDEN if brings_a_password_prompt(before.text) else str(line) for before, line in pairs]
-    for answer in answers:
-        typed += [HIDDEN] if answer.send and asks_for_password(answer.expect) else map(str, _replies([answer]))
-    return without_settings_of_secrets(passwords.masked("\n".join(typed)))
 
 
 def _places(devices: list[Device]) -> str:

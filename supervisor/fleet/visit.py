@@ -10,17 +10,15 @@ from keepline.protocol.dialogue import Login, Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Connect, Send
-from keepline.protocol.text import Parse, Parsed
-from keepline.supervisor.actors.pool import Job
 from keepline.supervisor.actors.session import NoWorker, Session
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.fleet.passwords import Passwords, Trial
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.connecting import open_session
+from keepline.supervisor.tools.parsing import add_parsed
 from keepline.supervisor.tools.reading import consume, wait_for_output
 
 _SILENCE_S = 1
-_PARSE_S = 120  # it includes the wait behind the rest of the fleet
 
 
 @asynccontextmanager
@@ -50,8 +48,7 @@ async def run_command(call: Call, session: Session, request: Run) -> RunResult:
     consume(call, session, reply.cursor)
     result = msgspec.json.decode(reply.result, type=RunResult)
     if request.parse and result.status == "done":
-        parsed = await _parse(call, request, result)
-        result.parsed, result.parse_error = parsed.parsed, parsed.parse_error
+        await add_parsed(call, request.command, result)
     return result
 
 
@@ -100,15 +97,3 @@ async def _ask(session: Session, request: Login | Run | Send, wait_s: float) -> 
         return await session.ask(request, wait_s)
     except NoWorker:
         raise ToolError("connection_closed", f"the connection ended: {session.close_reason}") from None
-
-
-async def _parse(call: Call, request: Run, result: RunResult) -> Parsed:
-    if result.truncated:
-        return Parsed(parse_error="the output was cut; give db_path, or raise max_bytes")
-    config = call.core.config
-    platform = config.platform(result.platform or "generic")
-    job = Parse(platform.templates or platform.name, request.command or "", result.output, config.keys.telnet.templates)
-    try:
-        return msgspec.json.decode(await call.core.text.run(Job(job, call.terms(_PARSE_S), call)), type=Parsed)
-    except ToolError as error:
-        return Parsed(parse_error=error.message)

@@ -52,6 +52,9 @@ class Channel(Protocol):
 
     async def notify(self, method: str, params: dict[str, Any]) -> None: ...
 
+    @property
+    def is_congested(self) -> bool: ...
+
     async def has_room(self) -> None: ...
 
 
@@ -124,6 +127,10 @@ class AskableClient(Client):
                 known.paths = None
                 raise
             return paths
+
+    @property
+    def is_congested(self) -> bool:
+        return self._channel.is_congested
 
     async def has_room(self) -> None:
         await self._channel.has_room()

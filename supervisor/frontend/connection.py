@@ -8,6 +8,7 @@ import contextlib
 import functools
 import itertools
 import math
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -42,6 +43,7 @@ from keepline.supervisor.tools.table import TOOLS
 GRACE_AT_END_S = 5
 _BATCH_REVISION = "2025-03-26"
 _MESSAGES_HELD = 4  # of the largest size
+_SPARE_TASKS = 8
 _PLAIN_PARAMS = {"name", "arguments", "_meta"}
 _encode = msgspec.json.Encoder().encode
 
@@ -50,7 +52,11 @@ class Sink(Protocol):
     def write(self, data: bytes) -> None:
         """Takes one whole message, with its line end."""
 
-    async def has_room(self) -> None: ...
+    @property
+    def is_congested(self) -> bool: ...
+
+    async def has_room(self) -> None:
+        """Returns once it is not congested."""
 
 
 @dataclass(eq=False)
@@ -100,6 +106,8 @@ class Connection:
         self._nursery = nursery
         self._in_flight: dict[RequestId, _InFlight] = {}
         self._held_bytes = 0
+        self._unstarted: deque[tuple[RequestId, dict[str, Any], trio.CancelScope]] = deque()
+        self._spare_tasks = trio.lowlevel.ParkingLot()
         self._settled = trio.lowlevel.ParkingLot()
         self._revision: str | None = None  # of the handshake
         self._is_modern: bool | None = None  # the first request decides
@@ -110,8 +118,8 @@ class Connection:
         self._question_ids = (f"keepline-{number}" for number in itertools.count(1))
 
     async def receive(self, line: bytes | Oversized) -> None:
-        """Put a checkpoint between two of these: that is what starts calls in their order of arrival."""
-        await self.sink.has_room()
+        if self.sink.is_congested:
+            await self.sink.has_room()
         try:
             value = jsonrpc.parse(line, self._keys.limits.message_bytes, self._keys.limits.message_depth)
             if isinstance(value, list):
@@ -142,7 +150,8 @@ class Connection:
         if request.method == "initialize" and reply and "result" in reply:
             self._revision = reply["result"]["protocolVersion"]
         self._deliver(reply, request.batch)
-        self._settled.unpark_all()
+        if self._settled:
+            self._settled.unpark_all()
 
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         question_id = next(self._question_ids)
@@ -217,7 +226,9 @@ class Connection:
                 self.settle(request_id, error_reply(request_id, INVALID_REQUEST, refusal))
         elif request.method == "tools/call" and self._is_plain_call(params, meta):
             request.scope = trio.CancelScope()
-            self._nursery.start_soon(self._call_directly, request_id, params, request.scope)
+            self._unstarted.append((request_id, params, request.scope))
+            if not self._spare_tasks.unpark():
+                self._nursery.start_soon(self._take_calls)
         else:
             self._pass_to_sdk(message)
         if request.method == "initialize":
@@ -256,6 +267,14 @@ class Connection:
                 return False
             self._valid_envelope = encoded
         return True
+
+    async def _take_calls(self) -> None:
+        """trio runs ready tasks in any order, so each takes the oldest call. A few stay on, which saves a spawn."""
+        while True:
+            await self._call_directly(*self._unstarted.popleft())
+            if len(self._spare_tasks) >= _SPARE_TASKS:
+                return
+            await self._spare_tasks.park()
 
     async def _call_directly(self, request_id: RequestId, params: dict[str, Any], scope: trio.CancelScope) -> None:
         offers = params["_meta"][CLIENT_CAPABILITIES_META_KEY] if self._is_modern else self._capabilities
@@ -308,6 +327,10 @@ class _DirectChannel:
 
     async def notify(self, method: str, params: dict[str, Any]) -> None:
         self.connection.write({"jsonrpc": "2.0", "method": method, "params": params})
+
+    @property
+    def is_congested(self) -> bool:
+        return self.connection.sink.is_congested
 
     async def has_room(self) -> None:
         await self.connection.sink.has_room()

@@ -70,5 +70,9 @@ class SdkChannel:
         with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):  # the client has left
             await self._outbound.notify(method, params)
 
+    @property
+    def is_congested(self) -> bool:
+        return False
+
     async def has_room(self) -> None:
         return

@@ -13,16 +13,18 @@ from keepline.supervisor.frontend.connection import GRACE_AT_END_S, open_connect
 from keepline.supervisor.frontend.jsonrpc import LineReader, Oversized
 from keepline.supervisor.frontend.server import Frontend
 
+_LINES_AT_ONCE = 16
+
 Lines = AsyncIterator[bytes | Oversized]
 
 
 async def read_lines(descriptor: int, max_bytes: int) -> AsyncGenerator[bytes | Oversized, None]:
-    """With a checkpoint between any two."""
+    """Other tasks get their turn now and then, however fast the lines come."""
     reader, data, can_wait = LineReader(max_bytes), b"\n", True
     while data:
         try:
             await (trio.lowlevel.wait_readable(descriptor) if can_wait else trio.lowlevel.checkpoint())
-            data = os.read(descriptor, 1 << 18)
+            data = os.read(descriptor, 1 << 16)
         except PermissionError:  # epoll refuses a regular file, which never blocks
             can_wait = False
             continue
@@ -31,7 +33,7 @@ async def read_lines(descriptor: int, max_bytes: int) -> AsyncGenerator[bytes | 
         except OSError:
             data = b""
         for number, line in enumerate(reader.feed(data or b"\n")):
-            if number:
+            if number % _LINES_AT_ONCE == _LINES_AT_ONCE - 1:
                 await trio.lowlevel.checkpoint()
             yield line
 

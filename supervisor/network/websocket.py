@@ -33,8 +33,12 @@ class _Outbox:
         self._waiting_bytes += len(data)
         self._filled.unpark_all()
 
+    @property
+    def is_congested(self) -> bool:
+        return self._waiting_bytes > ROOMY_BYTES
+
     async def has_room(self) -> None:
-        while self._waiting_bytes > ROOMY_BYTES:
+        while self.is_congested:
             await self._drained.park()
 
     async def drain_into(self, websocket: WebSocketConnection) -> None:

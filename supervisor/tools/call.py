@@ -44,6 +44,11 @@ class Client:
     async def roots(self) -> list[str]:
         return []
 
+    @property
+    def is_congested(self) -> bool:
+        """Whether it has yet to take in its earlier results."""
+        return False
+
     async def has_room(self) -> None:
         return
 
@@ -73,8 +78,9 @@ class Call:
     def report(self, progress: str) -> None:
         self.status = progress
 
-    async def has_room(self) -> None:
-        await self.client.has_room()
+    @property
+    def is_congested(self) -> bool:
+        return self.client.is_congested
 
     async def path_scope(self, paths: Sequence[str]) -> PathScope:
         scope = self.caller.paths

@@ -8,7 +8,7 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export, Import
 from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import DatabaseCall, Insert, Transaction, Update
-from keepline.supervisor.actors.pool import Job
+from keepline.supervisor.actors.backlog import Job
 from keepline.supervisor.logs import printable
 from keepline.supervisor.tools.call import Call
 

@@ -11,7 +11,7 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.session import Watch
 from keepline.protocol.telnet import Read, ReadClosed, ReadClosedResult, ReadResult
 from keepline.protocol.text import DrawScreen, Screen
-from keepline.supervisor.actors.pool import Job
+from keepline.supervisor.actors.backlog import Job
 from keepline.supervisor.actors.session import NoWorker, Session
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.sessions import find
@@ -28,7 +28,7 @@ async def read(call: Call, request: Read) -> msgspec.Raw | ReadResult:
     request.max_bytes = most_bytes(call, request.max_bytes)
     with session.in_use():
         async with session.reads:
-            await call.has_room()
+            await call.client.has_room()
             result, cursor = await _read_through_gaps(call, session, request)
             if request.format == "screen":
                 result = _decoded(result, ReadResult)

@@ -8,7 +8,7 @@ import trio
 
 from keepline.protocol.status import CancelQuery, CancelQueryResult, PoolWorker, Status, StatusResult
 from keepline.supervisor import VERSION
-from keepline.supervisor.actors.pool import Job
+from keepline.supervisor.actors.backlog import Job
 from keepline.supervisor.tools.call import Call
 
 _SHOWN_SQL_CHARACTERS = 500
@@ -41,13 +41,21 @@ async def cancel_query(call: Call, request: CancelQuery) -> CancelQueryResult:
     call.target = f"worker {request.pid}"
     for worker, job in call.core.sqlite.workers.items():
         if worker.pid == request.pid and job and _may_see(call, job):
-            job.stop(f"{call.owner} stopped it with sqlite_cancel")
+            call.core.sqlite.stop(job, f"{call.owner} stopped it with sqlite_cancel")
             return CancelQueryResult(was_running=True)
     return CancelQueryResult(was_running=False)
 
 
 def _may_see(call: Call, job: Job) -> bool:
-    return call.caller.sees_all or job.requester.owner == call.owner
+    """A caller that is kept from some files is also kept from the SQL of those who are not."""
+    caller, theirs = call.caller, job.requester
+    if not isinstance(theirs, Call) or theirs.share == call.share:
+        return caller.sees_all or theirs.owner == call.owner
+    is_as_confined = all(
+        roots != "client" and roots in theirs.caller.root_limits for roots in caller.root_limits if roots
+    )
+    may_query = caller.may_call("sqlite_query", is_read_only=True)
+    return (caller.sees_all or theirs.owner == call.owner) and is_as_confined and may_query
 
 
 def _described(call: Call, pid: int, job: Job | None) -> PoolWorker:

@@ -9,21 +9,16 @@ from keepline.protocol.dialogue import Answer, Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Send
-from keepline.protocol.text import Parse, Parsed
 from keepline.supervisor.access.lines import Stroke, needing_a_yes, strokes_of, strokes_of_run
-from keepline.supervisor.access.secrecy import HIDDEN as HIDDEN
-from keepline.supervisor.access.secrecy import asks_for_password as asks_for_password
 from keepline.supervisor.access.secrecy import without_secrets
-from keepline.supervisor.actors.pool import Job
 from keepline.supervisor.actors.session import NoWorker, Session
 from keepline.supervisor.logs import printable
 from keepline.supervisor.tools.call import Call
+from keepline.supervisor.tools.parsing import add_parsed
 from keepline.supervisor.tools.reading import consume, most_bytes, with_gap
 from keepline.supervisor.tools.sessions import find, place_of
 from keepline.supervisor.tools.typed_text import TypedText
 from keepline.supervisor.tools.unfinished_line import Typing, unfinished_line
-
-_PARSE_S = 30
 
 
 class _Passed(NamedTuple):
@@ -51,28 +46,27 @@ async def run(call: Call, request: Run) -> msgspec.Raw | RunResult:
         call.core.config.platform(request.platform)
     with session.in_use():
         passed = await _guard(call, session, strokes_of_run(request.command, request.key, None), request.answers or ())
-        return await run_approved(call, session, request, passed)
+        return await _run_in_turn(call, session, request, passed)
 
 
-async def run_approved(
-    call: Call, session: Session, request: Run, passed: _Passed | None = None
-) -> msgspec.Raw | RunResult:
-    """Without `passed`, the guards and the audit log are the caller's business."""
+async def _run_in_turn(call: Call, session: Session, request: Run, passed: _Passed) -> msgspec.Raw | RunResult:
     request.max_bytes = most_bytes(call, request.max_bytes)
     async with session.reads:
-        await call.has_room()
-        if passed:
-            _guard_again(call, session, passed)
-        lines = passed.text.masked() if passed else strokes_of_run(request.command, request.key, None)
+        await call.client.has_room()
+        _guard_again(call, session, passed)
+        lines = passed.text.masked()
         with Typing(session, lines, request.answers or (), may_be_cut=session.settings.char_delay_s > 0) as typing:
             reply = await _type(session, request, request.timeout_s)
             ending = msgspec.json.decode(reply.result, type=_Ending)
             if ending.status != "running" or not typing.is_cut_short():
                 typing.done(ending.answered or ())
-        if passed and len(lines) > 1:
+        if len(lines) > 1:
             passed.text.learn(ending.status, ending.prompt, ending.failed_line)
             call.text = passed.text.for_the_log()
-        result = await _parsed(call, request, reply) if request.parse else reply.result
+        result: msgspec.Raw | RunResult = reply.result
+        if request.parse:
+            result = msgspec.json.decode(reply.result, type=RunResult)
+            await add_parsed(call, request.command, result)
         consume(call, session, reply.cursor)
         return with_gap(session, result, RunResult)
 
@@ -119,20 +113,3 @@ async def _type(session: Session, request: Send | Run, wait_s: float) -> Reply:
     except NoWorker:
         pass
     raise session.closed_error()
-
-
-async def _parsed(call: Call, request: Run, reply: Reply) -> RunResult:
-    config, result = call.core.config, msgspec.json.decode(reply.result, type=RunResult)
-    if result.status != "done" or result.truncated:
-        result.parse_error = "only the whole output of a finished command is parsed"
-        return result
-    platform = config.platform(result.platform or "generic")
-    parse = Parse(
-        platform.templates or platform.name, request.command or "", result.output, config.keys.telnet.templates
-    )
-    try:
-        parsed = msgspec.json.decode(await call.core.text.run(Job(parse, call.terms(_PARSE_S), call)), type=Parsed)
-    except ToolError as error:  # the command has run, so its output must not be lost with the parse
-        parsed = Parsed(parse_error=error.message)
-    result.parsed, result.parse_error = parsed.parsed, parsed.parse_error
-    return result

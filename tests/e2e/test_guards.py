@@ -448,6 +448,23 @@ def test_no_password_reaches_the_audit_log_a_question_or_the_status(daemon, devi
     assert "username ops secret 0 ********" in everything and "hunter" not in everything
 
 
+def test_a_fleet_cannot_hide_a_line_from_the_person(daemon):
+    mcp = daemon.client(role="careful", offers={"elicitation": (refusing := Person(agrees=False))})
+    answers = [{"expect": "Password:|#", "send": "reload"}]
+    mcp.error("fleet_run", devices=["edge1"], commands=["username ops secret hunter"], answers=answers)
+    assert refusing.questions[0].endswith("\nreload") and "hunter" not in str(daemon.audit())
+
+
+def test_a_narrowed_connection_does_not_see_a_wider_ones_sql(daemon, db_path, tmp_path):
+    (inner := tmp_path / "inner").mkdir()
+    sql = "WITH RECURSIVE endless(i) AS (SELECT 1 UNION ALL SELECT i FROM endless) SELECT count(*) FROM endless"
+    daemon.client().start("sqlite_query", db_path=db_path, sql=sql)
+    admin = daemon.client()
+    eventually(lambda: "endless" in str(admin.call("server_status")))
+    for limits in ({"roots": [str(inner)]}, {"tools": "telnet"}):
+        assert "endless" not in str(daemon.client(**limits).call("server_status"))
+
+
 def test_stdio_keeps_an_audit_log_only_if_the_config_asks(home):
     home.run("call", "server_status")
     assert not (home.state / "audit.jsonl").exists()

@@ -21,8 +21,9 @@ class Home:
         if config is not None:
             self.config.write_text(config)
         with self.log.open("ab") as log:
-            self._clients.append(StdioClient(arguments, env=self.env, cwd=self.folder, stderr=log, **options))
-        return self._clients[-1]
+            client = StdioClient(arguments, env=self.env, cwd=self.folder, stderr=log, **options)
+        self._clients.append(client)
+        return client
 
     def run(self, *arguments, status=0, **options):
         """Runs a command to its end, and checks its exit status."""

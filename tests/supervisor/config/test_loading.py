@@ -32,6 +32,8 @@ def test_a_config_saved_on_windows_reads_the_same(load, tmp_path, encoding):
         ("[roles.noc]\ncomands = []", 'unknown key "roles.noc.comands"; did you mean "commands"?'),
         ('[roles.noc]\ncommands = ["show ("]', 'roles.noc: "show (" is not a valid regular expression'),
         ("[roles.admin]", "built in"),
+        ("[telnet]\nrecord =\xa0true", "no-break space"),
+        ("```toml\n[telnet]\n```", "``` lines"),
         ('[devices.r1]\nhost = "h"\nplatform = "junos_"', "device r1"),
         ("[telnet]\ninventory = “a.csv”", "curly quotes"),
         ('[telnet]\ninventory = "C:\\lab\\a.csv"', "single quotes"),
