@@ -24,6 +24,7 @@ _CORES = os.cpu_count() or 1
 _GROW_AFTER_S = 0.004
 _LONG_JOB_S = 0.015  # more workers than cores only help while some are held by jobs that have run this long
 _CHECK_EVERY_S = 0.05
+_DEMOTE_AFTER_S = 0.25
 _RETIRE_AFTER_S = 30
 _CANCEL_GRACE_S = 0.5
 _TRIES = 3
@@ -37,6 +38,7 @@ class _Shift:
     request_id: int
     kill_at: float
     is_killed: bool = False
+    is_demoted: bool = False
 
 
 class Pool:
@@ -96,6 +98,8 @@ class Pool:
         self._dispatch()
 
     async def grow(self) -> None:
+        if self._is_forking or len(self._idle) + len(self._busy) >= self.max_workers:
+            return
         self._is_forking = True
         try:
             worker = await self._spawner.fork(self._kind)
@@ -146,10 +150,8 @@ class Pool:
         if (shift := self._busy.pop(worker, None)) is None:
             return
         job = shift.job
-        if pending.answer and not shift.is_killed:
-            self._idle[worker] = trio.current_time()
-        elif not shift.is_killed:
-            self._note_death(worker)
+        if not shift.is_killed:
+            self._relieve(worker, shift, is_alive=pending.answer is not None)
         outcome: msgspec.Raw | ToolError | None
         try:
             outcome = pending.reply().result
@@ -165,6 +167,16 @@ class Pool:
         else:
             self._finish(job, outcome, was_running=True)
         self._dispatch()
+
+    def _relieve(self, worker: Worker, shift: _Shift, *, is_alive: bool) -> None:
+        if not is_alive:
+            self._note_death(worker)
+        elif shift.is_demoted:  # only root could give it its priority back
+            worker.dismiss()
+            if not self._idle:
+                self._nursery.start_soon(self.grow)
+        else:
+            self._idle[worker] = trio.current_time()
 
     def _finish(self, job: Job, outcome: msgspec.Raw | ToolError, *, was_running: bool) -> None:
         self._backlog.remove(job, was_running=was_running)
@@ -186,11 +198,12 @@ class Pool:
             if now >= check_at:
                 check_at = now + _CHECK_EVERY_S
                 self._enforce_deadlines(now)
+                self._demote_long_jobs(now)
                 self._dispatch()  # a requester may have caught up
             wake_at = check_at if self._backlog else math.inf
             if self._backlog.peek() and len(self._busy) < self.max_workers:
                 wake_at = now + _GROW_AFTER_S
-                if not self._is_forking and len(self._busy) < self._held() + _CORES:
+                if len(self._busy) < self._held() + _CORES:
                     self._nursery.start_soon(self.grow)
             with trio.CancelScope(deadline=min(wake_at, self._shrink(now))) as self._nap:
                 await trio.sleep_forever()
@@ -209,6 +222,13 @@ class Pool:
                 log.warning("%s worker %d did not stop, and is killed", self._kind, worker.pid)
                 shift.is_killed, shift.kill_at = True, now + HUNG_AFTER_S
                 worker.kill()
+
+    def _demote_long_jobs(self, now: float) -> None:
+        """So that short calls get a core at once. The text pool's workers hold templates that are worth keeping."""
+        for worker, shift in self._busy.items() if self._kind == "sqlite" else ():
+            if not shift.is_demoted and now - shift.job.started_at > _DEMOTE_AFTER_S:
+                shift.is_demoted = True
+                worker.lower_priority()
 
     def _shrink(self, now: float) -> float:
         """Says when to look again."""

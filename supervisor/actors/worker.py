@@ -28,6 +28,7 @@ from keepline.supervisor.events import log
 
 # A worker that misses a deadline by this much is hung.
 HUNG_AFTER_S = 2
+_NICENESS = 10
 
 _decode = msgspec.json.Decoder(FromWorker).decode
 _encode = msgspec.json.Encoder().encode
@@ -124,6 +125,10 @@ class Worker:
         """It finds the end of its pipe, and ends in good order."""
         with contextlib.suppress(OSError):
             self._pipe.shutdown(socket.SHUT_WR)
+
+    def lower_priority(self) -> None:
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
 
     def kill(self) -> None:
         if not self.ended.is_set():  # after that, its pid may be another's

@@ -84,6 +84,16 @@ def test_a_query_can_be_stopped_by_another_call(mcp, db):
     assert "sqlite_cancel" in endless.error()["message"]
 
 
+def test_a_long_query_gives_way_and_no_later_call_inherits_its_priority(mcp, db):
+    usual = os.getpriority(os.PRIO_PROCESS, mcp.process.pid)
+    endless = mcp.start("sqlite_query", db_path=db, sql=FOREVER, timeout_s=600)
+    [pid] = eventually(lambda: busy(mcp))
+    eventually(lambda: os.getpriority(os.PRIO_PROCESS, pid) == min(19, usual + 10))
+    mcp.cancel(endless)
+    eventually(lambda: not is_alive(pid))
+    assert rows(mcp, db) == []
+
+
 def test_a_worker_that_dies_idle_costs_no_call(mcp, db):
     idle = [worker["pid"] for worker in mcp.call("server_status")["sqlite_workers"]]
     for pid in idle:

@@ -7,6 +7,7 @@ A successor compares the last commit with the kernel's counts, and finishes whic
 
 import math
 import mmap
+import os
 import socket
 import time
 from collections.abc import Callable
@@ -32,6 +33,7 @@ from keepline.workers.telnet.wire import BRK, IAC, NOP, escaped
 MAX_PIECE_BYTES = 16 << 10
 _MAX_OUTBOX_BYTES = 72 << 10
 _MAX_ANSWER_BYTES = 8 << 10
+_FLOOD_BYTES = 16 << 10
 _MASK_HOLD_S = 0.3
 _NEWLINES = {"crlf": b"\r\n", "cr": b"\r", "lf": b"\n"}
 _SECRET_NUMBERS = {"password": 0, "enable_password": 1}
@@ -192,6 +194,8 @@ class Connection:
         self.commit(self._understood(self._scratch[:count]))
         self._consume(self.socket, count)
         self._heard_at = self.now
+        if count >= _FLOOD_BYTES:
+            os.sched_yield()  # the device is ahead of us, so whoever else is waiting for a core goes first
         return True
 
     def hurry_device(self) -> None:
