@@ -1,6 +1,7 @@
 """Runs the benchmarks, and sets each figure beside its target. Run it from the project's root, on a quiet machine."""
 
 import argparse
+import compileall
 import importlib
 import operator
 import os
@@ -30,6 +31,12 @@ TARGETS = {
     "sessions.intake_mb_per_s": (">=", 100),
     "recovery.p99_ms": ("<=", 50),
     "start.ratio": ("<=", 1.15),
+    "daemon.relay_start_ms": ("<=", 200),
+    "daemon.restart_s": ("<=", 10),
+    "fleet.fleet_1000_s": ("<=", 20),
+    "soak.soak_grep_mb_per_s": (">=", 50),
+    "files.import_peak_mb": ("<=", 100),
+    "files.import_speedup": (">=", 3),
 }
 
 
@@ -44,12 +51,14 @@ def main() -> None:
     if options.chart and not {"queries", "commands"} <= set(sections):
         parser.error("--chart needs the sections queries and commands")
     print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}")
+    for package in ("protocol", "workers", "supervisor"):  # as pip does for an installed copy, and did for the peers
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     figures: dict[str, float] = {}
     for number, section in enumerate(sections, 1):
         print(f"\n[{number}/{len(sections)}] {section}", file=sys.stderr, flush=True)
         started_at = time.monotonic()
-        for name, value in importlib.import_module(f"bench.{section}").measure().items():
-            figures[name := name if "." in name else f"{section}.{name}"] = value
+        for key, value in importlib.import_module(f"bench.{section}").measure().items():
+            figures[name := key if "." in key else f"{section}.{key}"] = value
             print(f"  {name:44}{value:14,.3f}{_verdict(name, value)}", flush=True)
         print(f"  ({time.monotonic() - started_at:.0f} s)", file=sys.stderr)
     if options.chart:
