@@ -6,14 +6,12 @@ python -m bench.files [--rows N] [--scale 10]
 import argparse
 import random
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-import platformdirs
-
 from bench.client import keepline
+from bench.peers import python_peer
 
 
 def write_orders(path: Path, rows: int) -> None:
@@ -45,10 +43,7 @@ def timed_call(tool: str, counted: str, rows: int, **arguments: str) -> tuple[fl
 
 
 def peer_seconds(folder: Path, source: Path) -> float:
-    venv = platformdirs.user_cache_path("keepline-bench") / "sqlite-utils"
-    if not (program := venv / "bin" / "sqlite-utils").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin" / "pip", "install", "--quiet", "sqlite-utils"], check=True)
+    program = python_peer("sqlite-utils", "sqlite-utils") / "sqlite-utils"
     start = time.perf_counter()
     subprocess.run([program, "insert", folder / "peer.db", "orders", source, "--csv", "--silent"], check=True)
     return time.perf_counter() - start

@@ -29,6 +29,7 @@ from keepline.supervisor.events import log
 # A worker that misses a deadline by this much is hung.
 HUNG_AFTER_S = 2
 _NICENESS = 10
+_SMALL_READ, _LARGE_READ = 32 << 10, 1 << 20  # a large buffer costs system calls of its own
 
 _decode = msgspec.json.Decoder(FromWorker).decode
 _encode = msgspec.json.Encoder().encode
@@ -136,11 +137,11 @@ class Worker:
                 os.kill(self.pid, signal.SIGKILL)
 
     async def _listen(self) -> None:
-        frames, descriptor = FrameReader(), self._pipe.fileno()
+        frames, descriptor, data = FrameReader(), self._pipe.fileno(), b""
         try:
             while True:
                 await trio.lowlevel.wait_readable(descriptor)
-                if not (data := os.read(descriptor, 1 << 16)):
+                if not (data := os.read(descriptor, _LARGE_READ if len(data) >= _SMALL_READ else _SMALL_READ)):
                     break
                 for body in frames.feed(data):
                     self._hear(_decode(body))

@@ -1,14 +1,15 @@
 """MCP over a byte stream, one message to a line: stdio and the Unix socket."""
 
+import contextlib
+import fcntl
 import os
 import signal
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
 
 import trio
 
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.actors.outlet import Outlet
+from keepline.supervisor.actors.outlet import ROOMY_BYTES, Outlet
 from keepline.supervisor.frontend.connection import GRACE_AT_END_S, open_connection
 from keepline.supervisor.frontend.jsonrpc import LineReader, Oversized
 from keepline.supervisor.frontend.server import Frontend
@@ -53,6 +54,8 @@ async def serve_stream(frontend: Frontend, caller: Caller, lines: Lines, outlet:
 async def serve_stdio(frontend: Frontend, caller: Caller, source: int, sink: int) -> None:
     was_blocking = os.get_blocking(sink)
     os.set_blocking(sink, False)
+    with contextlib.suppress(OSError, AttributeError):  # a large result then goes in one write; only Linux pipes can
+        fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, ROOMY_BYTES)
     try:
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
@@ -62,7 +65,7 @@ async def serve_stdio(frontend: Frontend, caller: Caller, source: int, sink: int
                     nursery.cancel_scope.cancel()
 
                 nursery.start_soon(stop_on_signal)
-                async with aclosing(read_lines(source, caller.config.keys.limits.message_bytes)) as lines:
+                async with contextlib.aclosing(read_lines(source, caller.config.keys.limits.message_bytes)) as lines:
                     await serve_stream(frontend, caller, lines, Outlet(sink, nursery))
                 nursery.cancel_scope.cancel()
     finally:
