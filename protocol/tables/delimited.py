@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from operator import length_hint
 from typing import TextIO
 
 from keepline.protocol.errors import ToolError
@@ -123,13 +124,21 @@ class DelimitedFile:
             except csv.Error as error:
                 if "end of data" in str(error):
                     break
-                taken = len(lines) - used - remaining.__length_hint__()  # type: ignore[attr-defined]
+                taken = len(lines) - used - length_hint(remaining)
                 row = self._with_stray_quotes(lines[used], first + used, taken)
                 remarks.add("have quotes inside a field that are not doubled, kept as text", first + used)
             starts.append(first + used)
             rows.append(row)
-            used = len(lines) - remaining.__length_hint__()  # type: ignore[attr-defined]
+            end = len(lines) - length_hint(remaining)
+            if end > used + 1 and self._are_whole_rows(lines[used:end]):
+                remarks.add("join lines that each look like a row, so check for a stray quote", first + used)
+            used = end
         return (starts, rows), used
+
+    def _are_whole_rows(self, lines: list[str]) -> bool:
+        """Two ditto marks in a column are valid quoting, and swallow the rows between them."""
+        separators = len(self.heading.names) - 1
+        return separators > 0 and all(line.count(self.separator) == separators for line in lines)
 
     def _with_stray_quotes(self, line: str, number: int, lines_taken: int) -> list[str]:
         """Some programs escape a quote with a backslash, or not at all. The row's width shows whether that is so."""

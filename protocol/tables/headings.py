@@ -37,6 +37,9 @@ def find_heading(opening: list[Row], header_row: int | None, notes: list[str]) -
     if not header_row and _looks_like_data(cells, opening[at + 1 :]):
         message = f"line {line} looks like data; give header_row=0 if no line names the columns, or header_row={line}"
         raise ToolError("bad_file", message)
+    if not header_row and _may_be_comment(cells, opening[at + 1 :]):
+        message = f"line {line} could be a comment; give header_row={opening[at + 1][0]} if so, or header_row={line}"
+        raise ToolError("bad_file", message)
     if at:
         title = " ".join(_filled(opening[0][1]))[:60]
         notes.append(f'header: line {line}; left out {at} line(s) above it, from "{title}"; header_row overrides this')
@@ -105,6 +108,14 @@ def _ends_title(rows: list[Row], start: int, at: int) -> bool:
 def _looks_like_data(cells: list[str], below: list[Row]) -> bool:
     places = _figure_columns(len(cells), below)
     return bool(places) and all(_is_figure(cells[place]) for place in places)
+
+
+def _may_be_comment(cells: list[str], below: list[Row]) -> bool:
+    """Both "# made on Monday, by Ann" and "# id, name" start files. Words over the figures below suggest the first."""
+    if not cells[0].startswith("# ") or not below or len(next_cells := below[0][1]) != len(cells):
+        return False
+    places = _figure_columns(len(cells), below[1:])
+    return bool(places) and all(next_cells[at].strip() and not _FIGURE.fullmatch(next_cells[at]) for at in places)
 
 
 def _figure_columns(width: int, rows: list[Row]) -> list[int]:

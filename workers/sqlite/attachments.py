@@ -4,6 +4,7 @@ The name may be any expression. It is worked out first and checked like `db_path
 path. At all other times a connection may attach nothing, which also stops a VACUUM.
 """
 
+import contextlib
 import os
 import re
 
@@ -32,15 +33,22 @@ def attach(database: Database, sql: str, values: Bindings) -> None:
 
 
 def vacuum(database: Database, sql: str, values: Bindings) -> None:
-    if into := _keyword(sql, "INTO"):
-        name = _file_name(database, sql[into.end() :], values)
-        path = database.scope.resolve(name)
-        if not database.scope.may_create or not os.path.isdir(os.path.dirname(path)):
-            raise ToolError("bad_path", f"cannot create {path}; name a file in a folder that exists")
-        if os.path.lexists(path) and not (os.path.isfile(path) and os.path.getsize(path) == 0):
-            raise ToolError("bad_path", f"{path} exists, and VACUUM INTO overwrites nothing; name a new file")
-        sql, values = f"{sql[: into.end()]} ?", [RawText(path)]
-    _run_attaching(database, "VACUUM", sql, values)
+    if not (into := _keyword(sql, "INTO")):
+        _run_attaching(database, "VACUUM", sql, values)
+        return
+    path = database.scope.resolve(_file_name(database, sql[into.end() :], values))
+    if not database.scope.may_create or not os.path.isdir(os.path.dirname(path)):
+        raise ToolError("bad_path", f"cannot create {path}; name a file in a folder that exists")
+    if os.path.lexists(path) and not (os.path.isfile(path) and os.path.getsize(path) == 0):
+        raise ToolError("bad_path", f"{path} exists, and VACUUM INTO overwrites nothing; name a new file")
+    try:
+        _run_attaching(database, "VACUUM", f"{sql[: into.end()]} ?", [RawText(path)])
+    except (apsw.FullError, apsw.IOError, apsw.InterruptError, apsw.CorruptError):
+        # SQLite leaves half a copy, which would pass for a backup and keep the disk full.
+        for leftover in (path, path + "-journal"):
+            with contextlib.suppress(OSError):
+                os.unlink(leftover)
+        raise
 
 
 def _keyword(sql: str, keyword: str) -> re.Match[str] | None:

@@ -1,6 +1,7 @@
 """SQLite's errors, said again with the cause and the way out."""
 
 import contextlib
+import errno
 import os
 import re
 
@@ -26,10 +27,14 @@ _BY_CLASS: dict[type, tuple[ErrorCode, str]] = {
         "not_a_database",
         "{path} is corrupt ({said}); restore a backup, or salvage it with the sqlite3 shell's .recover",
     ),
-    apsw.CantOpenError: ("bad_path", "cannot open {path}, or a file beside it ({system}); check the permissions"),
+    apsw.CantOpenError: ("bad_path", "cannot open {path}, or a file beside it{system}; check the permissions"),
     apsw.PermissionsError: ("bad_path", "no permission to use {path}; check the permissions"),
-    apsw.FullError: ("limit_exceeded", "the disk is full, or {path} is at its max_page_count; free some space"),
-    apsw.IOError: ("sql_error", "{said} on {path} ({system}); check the disk, its free space and its quota"),
+    apsw.FullError: (
+        "limit_exceeded",
+        "no room to write: a disk is full (that of {path}, of a copy or of temporary files), or the database is at its "
+        "max_page_count; free some space",
+    ),
+    apsw.IOError: ("sql_error", "{said} on {path}{system}; check the disk, its free space and its quota"),
     apsw.TooBigError: ("limit_exceeded", "{said}: SQLite's limit for one value is 1 GB; build a smaller one"),
     apsw.BindingsError: ("invalid_argument", "params do not fit the SQL: {said} Use params for ?, named_params for :a"),
 }
@@ -39,6 +44,7 @@ _HINTS = {
     "unknown function": "only the program that made the file has it; select just the columns that do not need it",
     "no such function": "SELECT name FROM pragma_function_list shows those that exist",
 }
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_TABLE = re.compile(r"no such (?:table|view): (?:main\.)?(.*)", re.DOTALL)
 _NO_COLUMN = re.compile(r"(?:no such column:|table .* has no column named) (.*)", re.DOTALL)
 
@@ -57,8 +63,11 @@ def explain(error: BaseException, connection: apsw.Connection | None, path: str,
     if name == "SQLITE_CONSTRAINT_FOREIGNKEY":
         way_out = "add parents first and remove them last, or start a script with PRAGMA foreign_keys = OFF"
         return ToolError("constraint_failed", f"{said}: a row would have no parent; {way_out}", **details)
-    if known := _BY_CLASS.get(type(error)):
-        system = os.strerror(connection.system_errno) if connection and connection.system_errno else said
+    cause = connection.system_errno if connection else 0
+    # Even a read of a WAL file needs room, for the index beside it.
+    is_full = name == "SQLITE_IOERR_SHMSIZE" or (isinstance(error, apsw.IOError) and cause in _NO_ROOM)
+    if known := _BY_CLASS.get(apsw.FullError if is_full else type(error)):
+        system = f" ({os.strerror(cause)})" if cause else ""
         return ToolError(known[0], known[1].format(said=said, path=path, system=system), **details)
     if connection and (missing := _NO_TABLE.match(said)):
         return no_such_table(connection, missing[1], **details)

@@ -76,6 +76,7 @@ def _current_handle(path: str) -> Handle:
     if path not in _handles:
         if len(_handles) >= _MOST_FILES:
             close(min(_handles.values(), key=lambda handle: handle.used_at).path)
+        _unprotect_wal_files(path)
         _expire_foreign_wal_index(path)
         _handles[path] = Handle(path, stamp)
     _handles[path].used_at = time.monotonic()
@@ -111,6 +112,15 @@ def _stamp(path: str) -> _Stamp | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _unprotect_wal_files(path: str) -> None:
+    """Reading a read-only WAL file leaves read-only files beside it, which stop writes once it is writable again."""
+    for beside in (path + "-shm", path + "-wal"):
+        with contextlib.suppress(OSError):  # no such file, or another user's
+            mode = os.lstat(beside).st_mode
+            if stat.S_ISREG(mode) and not mode & stat.S_IWUSR and os.stat(path).st_mode & stat.S_IWUSR:
+                os.chmod(beside, stat.S_IMODE(mode) | stat.S_IWUSR)
 
 
 def _expire_foreign_wal_index(path: str) -> None:

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -138,3 +139,37 @@ def test_a_cut_page_holds_no_lock_and_idle_files_are_closed(db):
     db.rows("SELECT x FROM t")
     assert handles.close_idle(idle_s=600) is not None and len(os.listdir(db.path.parent)) == 3
     assert handles.close_idle(idle_s=0) is None and os.listdir(db.path.parent) == ["test.db"]
+
+
+@contextlib.contextmanager
+def room_for(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_a_read_with_no_room_for_the_wal_index_says_so(users):
+    handles.close_idle(0)
+    with room_for(4096):
+        error = users.error("Query", sql="SELECT * FROM users")
+    assert error["code"] == "limit_exceeded" and "disk is full" in error["message"]
+
+
+def test_a_copy_that_runs_out_of_room_is_removed(db):
+    db.run("CREATE TABLE t AS SELECT zeroblob(5000000) AS a")
+    with room_for(100_000):
+        error = db.error("Execute", sql="VACUUM INTO 'copy.db'")
+    assert error["sqlite_code"] in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
+    assert list(db.path.parent.glob("copy*")) == []
+
+
+def test_a_wal_file_made_writable_again_is_not_held_back_by_its_index(users):
+    handles.close_idle(0)
+    index = users.path.with_name("test.db-shm")
+    index.write_bytes(bytes(32768))
+    index.chmod(0o444)  # as a read leaves it while the database is read-only
+    assert users.run("DELETE FROM posts")["changes"] == 2
+    assert index.stat().st_mode & 0o200

@@ -24,15 +24,12 @@ class Column:
         self.odd: tuple[int, str] | None = None  # the line and value that kept it from being a number
         self.has_huge_integer = False
         self._keeps_types = keeps_types
-        self._has_whole_real = False
 
     def see(self, cells: Sequence[Any], lines: Sequence[int]) -> None:
         kinds = set(map(type, cells)) - {type(None)}
         self.kinds |= kinds
         if int in kinds:
             self._see_magnitude(cells if len(kinds) == 1 else [cell for cell in cells if type(cell) is int])
-        if float in kinds and self._keeps_types and not self._has_whole_real:
-            self._has_whole_real = any(type(cell) is float and cell.is_integer() for cell in cells)
         if str in kinds and not self.odd:
             at = next(at for at, cell in enumerate(cells) if type(cell) is str)
             if self.kinds & {int, float} or _NEARLY_A_NUMBER.fullmatch(cells[at]):
@@ -44,7 +41,7 @@ class Column:
             return "INTEGER"
         if self.kinds == {float}:
             return "REAL"
-        if self.kinds == {int, float} and not (self.has_huge_integer or self._has_whole_real):
+        if self.kinds == {int, float} and not (self.has_huge_integer or self._keeps_types):
             return "REAL"
         if self.kinds == {bytes}:
             return "BLOB"

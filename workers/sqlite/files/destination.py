@@ -24,6 +24,8 @@ def check_destination(path: str, database_path: str, overwrite: bool) -> None:
         raise ToolError("bad_path", f"{path} is a folder, a pipe or a device; give the path of a regular file")
     if os.path.exists(path) and not overwrite:
         raise _exists(path)
+    if os.path.exists(path) and not os.access(path, os.W_OK):  # a rename would not mind
+        raise ToolError("bad_path", f"{path} is read-only; change its permissions, or use another name")
     for log in (path + "-wal", path + "-journal"):
         if os.path.isfile(log) and os.path.getsize(log):  # SQLite would lay it over the new file
             raise ToolError("bad_path", f"{log} shows that {path} is a database in use; export to another name")
@@ -40,7 +42,7 @@ def appearing(path: str, overwrite: bool, job: Job) -> Iterator[BinaryIO]:
             stack.callback(_remove, spare, directory)
             descriptor, source = _create(spare, directory)
             file = stack.enter_context(open(descriptor, "w+b"))
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):  # there is no old file, or no permissions on this file system
                 os.fchmod(descriptor, stat.S_IMODE(os.stat(path).st_mode))  # a private file stays private
             yield file
             file.flush()
@@ -80,6 +82,8 @@ def _publish(source: str, spare: str, name: str, directory: int, overwrite: bool
             raise
     if source != spare:
         os.link(source, spare, dst_dir_fd=directory)
+    if not overwrite:  # without links, as on FAT, only creating the name shows that it is free
+        os.close(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=directory))
     os.replace(spare, name, src_dir_fd=directory, dst_dir_fd=directory)
 
 

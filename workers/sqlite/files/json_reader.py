@@ -72,12 +72,13 @@ class JsonSource:
         if len(tables) > 1:
             choices = ", ".join(f'"{key}"' for key in tables[:20])
             raise ToolError("bad_file", f'the rows could be under {choices}; give key to say which, or "" for one row')
-        left_out = ", ".join([key for key in others if key != tables[0]][:20])
+        used = (tables[0], "columns") if self._header and arrays[tables[0]] != "{" else (tables[0],)
+        left_out = ", ".join([key for key in others if key not in used][:20])
         notes.append(f'rows: the array under "{tables[0]}"' + (f"; not imported: {left_out}" if left_out else ""))
         return tables[0]
 
     def _records(self, scanner: Scanner) -> Iterator[_Record]:
-        if not scanner.peek():
+        if not scanner.peek() and not self._by_line:
             raise ToolError("bad_file", "the file is empty: line 1 should hold JSON")
         if self._key is not None:
             for key in scanner.members():

@@ -83,10 +83,11 @@ def parse(cell: str, mark: str, insist: bool = False) -> Number | None:
 
 
 def _is_code(sign: str, whole: str, gap: str, fraction: str, exponent: str) -> bool:
-    """Such as 01234, +8221234567, 555 123 456 or 12E3."""
+    """Such as 01234, +8221234567, 555 123 456, 12e3 or 1E5."""
     if len(whole) > 1 and whole[0] == "0":
         return True
-    return not fraction and (sign == "+" or gap == " " or (len(whole) > 1 and exponent[1:].isdigit()))
+    has_letter = exponent[1:].isdigit() and (len(whole) > 1 or exponent[0] == "E")
+    return not fraction and (sign == "+" or gap == " " or has_letter)
 
 
 def is_exact(spelled: str, number: float) -> bool:

@@ -103,6 +103,11 @@ class Planner:
         odd = column.odd or (column.marked if isinstance(column, TextColumn) and column.readings else None)
         if self._existing and is_text:
             return None
+        if not self._existing and not storage.type and column.kinds == {int, float}:
+            way_out = f'types {{"{storage.name}": "REAL"}} converts them'
+            return f'column "{storage.name}" keeps integers among its fractions, and 5 / 2 is 2 in SQL; {way_out}'
+        if is_text and isinstance(column, TextColumn) and any(r.has_huge_integer for r in column.readings.values()):
+            return f'column "{storage.name}" stays text, because REAL would round the long integers among its fractions'
         if odd:
             outcome = "stays text" if is_text else "holds text"
             cause = "of" if isinstance(column, TextColumn) else "the file has the text"

@@ -1,6 +1,5 @@
 """One sheet of a workbook as batches, with dates as ISO 8601."""
 
-import datetime
 import re
 import warnings
 import zipfile
@@ -16,6 +15,7 @@ from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.files import Import
 from keepline.protocol.tables.headings import OPENING_ROWS, find_heading, loose_name, usable_names
 from keepline.workers.sqlite.files.batches import Batch
+from keepline.workers.sqlite.files.xlsx_cells import read_rows
 from keepline.workers.sqlite.files.xlsx_writer import APPLICATION, MAX_ROWS
 
 _Row = tuple[int, list[Any]]
@@ -24,11 +24,10 @@ _MAX_UNPACKED_BYTES = 2 << 30
 _MAX_LOADED_BYTES = 200 << 20  # openpyxl streams the sheets, but holds the other XML parts whole
 _MAX_RATIO = 150  # real sheets pack 5 to 30 times
 _ALWAYS_SMALL_BYTES = 16 << 20
-_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
-_TIME_IN_FORMAT = re.compile(r'"[^"]*"|\[[^\]]*\]|\\.|([hs])', re.IGNORECASE)
-_ZERO_PADDED = re.compile(r"0+(?:\\?-0+)*")
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+(\d+))"')
 _NEVER_CALCULATED = re.compile(rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
+_ZERO_RESULT = re.compile(rb'<c r="([A-Z]+\d+)"[^>]*><f[^<]*(?:</f>)?<v>0</v>')
+_AWAITS_CALCULATION = re.compile(rb'fullCalcOnLoad="(1|true)"')
 # openpyxl has no error of its own for a damaged file.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError),
@@ -105,13 +104,12 @@ class XlsxSource:
 
     def _rows(self, sheet: Any, notes: list[str]) -> Iterator[_Row]:
         """Those that are not empty, each up to its last value."""
-        sheet.reset_dimensions()  # many programs state a wrong size
         trimmed = False
-        for number, cells in enumerate(sheet.iter_rows(min_row=self._first_row), self._first_row):
+        for number, cells in read_rows(sheet):
             self._check()
             if number > MAX_ROWS:
                 raise ToolError("bad_file", f'sheet "{sheet.title}" goes past row {MAX_ROWS:,}, which no workbook does')
-            values = [None if cell.value is None else _value(cell) for cell in cells]
+            values = cells if number >= self._first_row else []
             if self._trim:
                 bare = [(value.strip(" ") or None) if type(value) is str else value for value in values]
                 trimmed, values = trimmed or bare != values, bare
@@ -124,6 +122,9 @@ class XlsxSource:
     def _hazards(self, archive: zipfile.ZipFile) -> list[str]:
         """Cells that show a value in a spreadsheet, but have none in the file. openpyxl does not tell."""
         found: dict[str, str] = {}
+        # XlsxWriter, and so pandas, saves 0 for each formula, and asks the spreadsheet to calculate them all.
+        settings = archive.read("xl/workbook.xml") if "xl/workbook.xml" in archive.namelist() else b""
+        has_stand_ins = _AWAITS_CALCULATION.search(settings)
         with archive.open(self._sheet._worksheet_path) as part:
             text = b""
             while block := part.read(1 << 20):
@@ -131,6 +132,9 @@ class XlsxSource:
                 text = text[-8192:] + block
                 if b"<f" in text and (formula := _NEVER_CALCULATED.search(text)):
                     what = "formulas that no spreadsheet has calculated yet are NULL; open and save the workbook"
+                    found.setdefault(what, formula[1].decode())
+                if has_stand_ins and (formula := _ZERO_RESULT.search(text)):
+                    what = "formulas saved as 0 may never have been calculated; recalculate and save the workbook"
                     found.setdefault(what, formula[1].decode())
                 for cells, last_row in _MERGED.findall(text) if b"mergeCell" in text else ():
                     if int(last_row) > self._heading.line:
@@ -149,32 +153,6 @@ def _refuse_bomb(archive: zipfile.ZipFile) -> None:
     if too_dense or unpacked > _MAX_UNPACKED_BYTES or loaded > _MAX_LOADED_BYTES:
         message = f"the workbook unpacks from {packed:,} to {unpacked:,} bytes, too much to read; save the sheet as CSV"
         raise ToolError("bad_file", message)
-
-
-def _value(cell: Any) -> int | float | str | None:
-    value = cell.value
-    if isinstance(value, str):
-        return (_ESCAPE.sub(lambda code: chr(int(code[1], 16)), value) if "_x" in value else value) or None
-    if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e15):
-        return value
-    if isinstance(value, int | float):
-        return _integer(int(value), cell.number_format)
-    if isinstance(value, datetime.timedelta):
-        minutes, seconds = divmod(abs(value).total_seconds(), 60)
-        return f"{'-' * (value.days < 0)}PT{int(minutes // 60)}H{int(minutes % 60)}M{seconds:g}S"
-    is_midnight = isinstance(value, datetime.datetime) and value.time() == datetime.time()
-    if is_midnight and not any(_TIME_IN_FORMAT.findall(cell.number_format)):
-        value = value.date()
-    return str(value.isoformat())
-
-
-def _integer(number: int, shown_as: str) -> int | str:
-    """A format such as 00000 is how a spreadsheet keeps the zeros of a postal code."""
-    if shown_as.startswith("00") and number >= 0 and _ZERO_PADDED.fullmatch(shown_as):
-        pattern = shown_as.replace("\\", "")
-        if len(digits := str(number).zfill(pattern.count("0"))) == pattern.count("0"):
-            return pattern.replace("0", "{}").format(*digits)
-    return number if -(2**63) <= number < 2**63 else str(number)
 
 
 def _as_text(values: list[Any]) -> list[str]:

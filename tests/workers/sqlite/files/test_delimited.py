@@ -160,3 +160,15 @@ def test_a_table_and_a_text_can_be_read_without_a_database(tmp_path):
     (tmp_path / "t").write_bytes("Lab\r\n\r\nname;host;\r\n\r\n코어;10.0.0.1;\r\n".encode("utf-16"))
     assert read_table(tmp_path / "t") == (["name", "host"], [(5, ["코어", "10.0.0.1"])])
     assert read_text(tmp_path / "t").startswith("Lab\n\nname")
+
+
+def test_a_comment_as_wide_as_the_header_is_asked_about(desk):
+    content = "# made on Monday, by Ann\nname,n\nx,1\n"
+    assert "header_row=2" in desk.refusal(desk.load, content)
+    assert desk.read(content, header_row=2) == (["name", "n"], [("x", 1)])
+    assert desk.read("# name,n\nx,1\ny,2\n") == (["# name", "n"], [("x", 1), ("y", 2)])
+
+
+def test_rows_swallowed_between_two_ditto_marks_are_pointed_out(desk):
+    assert "stray quote (first on line 3)" in desk.load('a\tb\nx\t1\n"\t2\n"\t3\n', "a.tsv").notes[-1]
+    assert "quote" not in " ".join(desk.load('a,b\n"two\nlines",1\n', table="u").notes)

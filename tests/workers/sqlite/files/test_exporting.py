@@ -1,3 +1,4 @@
+import errno
 import os
 from contextlib import closing
 
@@ -21,10 +22,15 @@ class Watched(Job):
         self._action(self)
 
 
-@pytest.fixture(params=["nameless", "named"])
+@pytest.fixture(params=["nameless", "named", "as on FAT"])
 def either_temporary_file(request, monkeypatch):
-    if request.param == "named":
+    def unsupported(*_, **__):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    if request.param != "nameless":
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    if request.param == "as on FAT":
+        monkeypatch.setattr(os, "link", unsupported)
 
 
 def test_csv_is_what_excel_expects(desk):
@@ -134,3 +140,12 @@ def test_a_backup_shows_one_moment_while_a_writer_goes_on(desk, monkeypatch):
         assert writer.execute("SELECT count(*) FROM t").get > 50_005
     with closing(apsw.Connection(str(desk.folder / "copy.db"))) as copy:
         assert copy.execute("SELECT count(*) FROM t").get == 50_000
+
+
+def test_a_read_only_file_is_not_overwritten(desk, monkeypatch):
+    (old := desk.folder / "a.csv").write_text("old")
+    old.chmod(0o444)
+    if os.geteuid() == 0:  # whom no permission binds
+        monkeypatch.setattr(os, "access", lambda path, _: os.stat(path).st_mode & 0o200)
+    assert "read-only" in desk.refusal(desk.export, "a.csv", sql="SELECT 1", overwrite=True)
+    assert old.read_text() == "old"

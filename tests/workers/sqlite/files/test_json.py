@@ -69,3 +69,23 @@ def test_an_object_with_two_arrays_asks_which(desk):
 def test_a_broken_file_names_the_line_and_the_cause(desk, content, cause):
     refusal = desk.refusal(desk.load, content, "a.json")
     assert refusal.startswith("bad_file") and cause in refusal
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_integers_among_fractions_come_back_as_integers(desk, name):
+    desk.export(name, sql="SELECT column1 AS a FROM (VALUES (1), (2.5))")
+    assert 'types {"a": "REAL"}' in desk.load(None, name).notes[-1]
+    assert repr(desk.sql("SELECT a FROM t")) == "[(1,), (2.5,)]"
+    assert repr(desk.read(None, name, types={"a": "REAL"})[1]) == "[(1.0,), (2.5,)]"
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_an_export_without_rows_can_be_appended(desk, name):
+    desk.sql("CREATE TABLE t(a)")
+    desk.export(name, table="t")
+    assert desk.load(None, name, if_exists="append").inserted == 0
+
+
+def test_only_keys_that_went_unused_are_called_not_imported(desk):
+    notes = desk.load('{"columns": ["a"], "index": [0], "data": [[1]]}', "a.json").notes
+    assert notes[-1].endswith("not imported: index")

@@ -42,6 +42,7 @@ def test_numbers_in_their_usual_spellings(desk, cells, values):
         "555 123 456",
         "192.168.100.200",
         "12E3",
+        "1E5",
         "1e999",
         "1e-999",
         "NaN",
@@ -105,3 +106,7 @@ def test_the_caller_can_name_types_nulls_and_lines_to_skip(desk):
 def test_a_whole_column_is_parsed_as_its_cells_would_be(cells, mark):
     each = [parse(cell, mark) for cell in cells]
     assert parse_all(cells, mark) == (None if None in each else each)
+
+
+def test_the_note_blames_a_long_integer_and_not_the_fraction_beside_it(desk):
+    assert "would round the long integers" in desk.load("a,b\n9007199254740993,1\n1.5,2\n").notes[-1]

@@ -1,5 +1,6 @@
 import datetime
 import io
+import re
 import zipfile
 
 import openpyxl
@@ -104,3 +105,45 @@ def test_what_a_workbook_cannot_hold_is_refused(desk):
     assert "cell A2" in desk.refusal(desk.export, "a.xlsx", sql="SELECT hex(zeroblob(20000))")
     assert "cannot name a sheet" in desk.refusal(desk.export, "a.xlsx", sheets=[{"name": "a/b", "sql": "SELECT 1"}])
     assert desk.files() == []
+
+
+@pytest.mark.parametrize(
+    ("format_id", "number", "value"),
+    [
+        (31, 45351, "2024-02-29"),
+        (55, 45351, "2024-02-29"),
+        (81, 45351, "2024-02-29"),
+        (32, 0.75, "18:00:00"),
+        (37, 45351, 45351),
+        (14, 20240115, 20240115),
+    ],
+)
+def test_local_date_formats_are_dates_and_an_impossible_date_keeps_its_number(desk, format_id, number, value):
+    def style(book):
+        book["data"]["A2"].number_format = "0"
+        book["data"]["A2"]._style.numFmtId = format_id
+
+    assert desk.read(workbook(style, data=[["day"], [number]]), "a.xlsx")[1] == [(value,)]
+
+
+def test_a_stand_in_for_a_formulas_result_is_pointed_out(desk):
+    def notes(awaits_calculation):
+        rows = [["a", "b"], [1, "=A2+1"]]
+        content = workbook(lambda book: setattr(book.calculation, "fullCalcOnLoad", awaits_calculation), data=rows)
+        content = with_sheet_xml(content, lambda xml: re.sub(rb"<v ?/>|<v></v>", b"<v>0</v>", xml))
+        return " ".join(desk.load(content, "a.xlsx", if_exists="replace").notes)
+
+    assert "recalculate and save the workbook (first at B2)" in notes(True)
+    assert "formulas" not in notes(False)
+
+
+def test_cells_stored_out_of_order_are_all_read(desk):
+    def swap(xml):
+        return re.sub(rb'(<c r="A2".*?</c>)(<c r="B2".*?</c>)', rb"\2\1", xml)
+
+    assert desk.read(with_sheet_xml(workbook(data=[["a", "b"], [1, 2]]), swap), "a.xlsx")[1] == [(1, 2)]
+
+
+def test_a_style_that_is_not_defined_costs_no_value(desk):
+    content = with_sheet_xml(workbook(data=[["a", "b"], [1, "x"]]), lambda xml: xml.replace(b"<c ", b'<c s="9" '))
+    assert desk.read(content, "a.xlsx")[1] == [(1, "x")]
