@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from bench.client import keepline
+from bench.memory import children_of, peak_memory
 from bench.peers import python_peer
 
 
@@ -31,15 +32,14 @@ def write_orders(path: Path, rows: int) -> None:
 def timed_call(tool: str, counted: str, rows: int, **arguments: str) -> tuple[float, float]:
     """Seconds, and the worker's peak resident megabytes. A new server each time, since a peak never falls."""
     with keepline() as client:
-        client.call("server_status")
-        start = time.perf_counter()
-        result = client.call(tool, table="orders", timeout_s=3600, **arguments)
-        seconds = time.perf_counter() - start
-        if result[counted] != rows:
-            raise RuntimeError(f"{tool} handled {result[counted]} of {rows} rows")
-        statuses = [Path(f"/proc/{worker['pid']}/status") for worker in client.call("server_status")["sqlite_workers"]]
-        peaks = [int(status.read_text().partition("VmHWM:")[2].split()[0]) for status in statuses]
-    return seconds, max(peaks) * 1024 / 1e6
+        spawner = client.call("server_status")["spawner_pid"]
+        with peak_memory(lambda: children_of(spawner)) as peaks:
+            start = time.perf_counter()
+            result = client.call(tool, table="orders", timeout_s=3600, **arguments)
+            seconds = time.perf_counter() - start
+    if result[counted] != rows:
+        raise RuntimeError(f"{tool} handled {result[counted]} of {rows} rows")
+    return seconds, max(peaks.values())
 
 
 def peer_seconds(folder: Path, source: Path) -> float:

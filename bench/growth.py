@@ -1,6 +1,7 @@
 """How time and memory grow when the job is ten times as large. A ratio of 10 is linear."""
 
 import contextlib
+import mmap
 import statistics
 import subprocess
 import time
@@ -9,8 +10,9 @@ from pathlib import Path
 
 from bench.client import KEEPLINE, Client, keepline, proportional_bytes, scratch_home
 from bench.device import LINE, simulated_device
+from bench.memory import children_of, peak_memory
 from bench.sessions import connect
-from bench.timing import check, timed
+from bench.timing import Work, check, timed
 
 _ROWS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT ?) SELECT i, 'name ' || i, i * 0.5 FROM n"
 
@@ -32,9 +34,20 @@ def measure() -> dict[str, float]:
     return figures
 
 
-def _peak_mb(pids: list[int]) -> float:
-    lines = (line for pid in pids for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) * 1024 / 1e6
+def _cost(client: Client, work: Work) -> Cost:
+    """The memory is what the supervisor's peak and the largest worker's rose by."""
+    status = client.call("server_status")
+
+    def held_mb(peaks: dict[int, float]) -> float:
+        return peaks.pop(status["pid"]) + max(peaks.values())
+
+    def pids() -> list[int]:
+        return [status["pid"], *children_of(status["spawner_pid"])]
+
+    with peak_memory(pids) as after:
+        before = dict(after)
+        elapsed_ms = statistics.median(timed(work) for _ in range(5))
+    return elapsed_ms, held_mb(after) - held_mb(before)
 
 
 def _rows(count: int) -> Cost:
@@ -46,9 +59,7 @@ def _rows(count: int) -> Cost:
 
     with keepline() as client:
         client.call("sqlite_query", db_path="a.db", sql="SELECT 1")
-        pids = [client.process.pid, *(worker["pid"] for worker in client.call("server_status")["sqlite_workers"])]
-        before = _peak_mb(pids)
-        return statistics.median(timed(work) for _ in range(5)), _peak_mb(pids) - before
+        return _cost(client, work)
 
 
 def _output(size: int) -> Cost:
@@ -58,9 +69,7 @@ def _output(size: int) -> Cost:
 
     with simulated_device() as port, keepline() as client:
         client.call("telnet_run", session_id=(session := connect(client, port)), command="hello")
-        pids = [client.process.pid, client.call("telnet_list")["sessions"][0]["pid"]]
-        before = _peak_mb(pids)
-        return statistics.median(timed(work) for _ in range(5)), _peak_mb(pids) - before
+        return _cost(client, work)
 
 
 def _sessions(count: int) -> Cost:
@@ -74,6 +83,11 @@ def _sessions(count: int) -> Cost:
         return elapsed_ms, (sum(map(proportional_bytes, pids)) - before) / 1e6
 
 
+def _resident_bytes(pid: int) -> int:
+    """Not PSS, which falls as more relays share the interpreter's pages."""
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
 def _clients(count: int) -> Cost:
     """Each is a relay to one daemon, and makes 100 queries."""
     with scratch_home() as (folder, env), contextlib.ExitStack() as stack:
@@ -83,10 +97,10 @@ def _clients(count: int) -> Cost:
             return stack.enter_context(contextlib.closing(Client([*KEEPLINE, "relay"], env=env, cwd=folder)))
 
         (first := relay()).call("sqlite_query", db_path="a.db", sql="SELECT 1")
-        before = _peak_mb(pids := [first.call("server_status")["pid"]])
+        before = _resident_bytes(daemon := first.call("server_status")["pid"])
         clients = [relay() for _ in range(count)]
         started_at = time.perf_counter()
         for n in range(100):
             asked = [(client, client.start("sqlite_query", db_path="a.db", sql=f"SELECT {n}")) for client in clients]
             check(all(client.result(call)["rows"] == [[n]] for client, call in asked), "every client's query")
-        return (time.perf_counter() - started_at) * 1000, _peak_mb(pids) - before
+        return (time.perf_counter() - started_at) * 1000, (_resident_bytes(daemon) - before) / 1e6

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench.client import Client, keepline, proportional_bytes
 from bench.device import LINE, simulated_device
+from bench.memory import children_of
 from bench.timing import Work, check, interleaved, percentile
 
 _SESSIONS = 2000
@@ -109,9 +110,8 @@ def _cycles(port: int) -> dict[str, float]:
     def holdings() -> tuple[int, int, float]:
         time.sleep(0.5)  # for the last worker to be gone
         supervisor, spawner = pids = _pids(client)[:2]
-        children = Path(f"/proc/{spawner}/task/{spawner}/children").read_text().split()
         descriptors = sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in (supervisor, spawner))
-        return descriptors, len(children), sum(map(proportional_bytes, pids)) / 1e6
+        return descriptors, len(children_of(spawner)), sum(map(proportional_bytes, pids)) / 1e6
 
     with keepline() as client:
         visit, marks = _visit(client, port), []

@@ -75,6 +75,7 @@ def _become_worker(order: Fork, descriptors: list[int]) -> NoReturn:
 def _hold(lifeline: int) -> None:
     """Has the kernel kill this process, even a spinning or stopped one, when the supervisor's end closes."""
     if hasattr(fcntl, "F_SETSIG"):  # elsewhere a worker ends when it next reads its pipe
+        fcntl.fcntl(lifeline, fcntl.F_SETPIPE_SZ, 1)  # a user's pipes share one allowance, and this one carries nothing
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
