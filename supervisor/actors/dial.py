@@ -53,7 +53,8 @@ async def _resolve(host: str, port: int) -> list[_Address]:
         if not host.isprintable():
             raise ValueError
         found = await trio.socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-    except (socket.gaierror, ValueError):
+    except (OSError, ValueError):
+        socket.socket().close()  # a resolver with no descriptor left blames the name; this raises the true cause
         hint = "give the port in the argument port" if host.count(":") == 1 else "check it, or use the address"
         raise ToolError("connect_failed", f'no such name: "{host}" does not resolve; {hint}') from None
     return [(family, address) for family, _, _, _, address in found]

@@ -31,14 +31,15 @@ def is_worth_retrying(error: ToolError) -> bool:
 
 
 async def attend(session: Session, keys: TelnetKeys) -> None:
-    async with trio.open_nursery() as nursery:
-        if session.settings.reconnect:
-            nursery.start_soon(_keep_connected, session, keys)
-        if idle_timeout_s := session.settings.idle_timeout_s:
-            nursery.start_soon(_close_when_idle, session, idle_timeout_s)
-        while session.phase in ("active", "reconnecting"):
-            await session.changed()
-        nursery.cancel_scope.cancel()
+    with session.failing_alone():
+        async with trio.open_nursery() as nursery:
+            if session.settings.reconnect:
+                nursery.start_soon(_keep_connected, session, keys)
+            if idle_timeout_s := session.settings.idle_timeout_s:
+                nursery.start_soon(_close_when_idle, session, idle_timeout_s)
+            while session.phase in ("active", "reconnecting"):
+                await session.changed()
+            nursery.cancel_scope.cancel()
     with trio.move_on_after(keys.keep_closed_s):
         while not session.is_closed:
             await session.changed()

@@ -65,7 +65,7 @@ class Outlet:
                         self._queue.appendleft(rest)
                 if self.waiting_bytes <= ROOMY_BYTES:
                     self._moved.unpark_all()
-        except trio.ClosedResourceError:
+        except (trio.ClosedResourceError, OSError):  # epoll refuses a regular file, which falls short only when full
             self.is_broken = True
         finally:
             self._queue.clear()

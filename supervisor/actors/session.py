@@ -23,7 +23,7 @@ from keepline.supervisor.actors.seats import Seat, Seats
 from keepline.supervisor.actors.spawner import Spawner, within_system_limits
 from keepline.supervisor.actors.worker import HUNG_AFTER_S, Worker, WorkerDied, request_for
 from keepline.supervisor.config.loading import Config
-from keepline.supervisor.events import EventKind, SessionEvent, Topic
+from keepline.supervisor.events import EventKind, SessionEvent, Topic, log
 
 MAX_DEATHS_IN_A_ROW = 5
 _LIFE_THAT_COUNTS_S = 5  # an idle session has no other progress to show
@@ -113,6 +113,15 @@ class Session:
             self.calls -= 1
             if not self.is_closed:
                 self.ring.used_at_ms = now_ms()
+
+    @contextlib.contextmanager
+    def failing_alone(self) -> Iterator[None]:
+        """Goes around each of its own tasks, since what escapes one would end the supervisor and every session."""
+        try:
+            yield
+        except Exception:
+            log.exception("session %s/%s failed", self.settings.owner, self.settings.name)
+            self.close("a fault in Keepline; the server's log has it")
 
     @contextlib.contextmanager
     def lent_memory(self) -> Iterator[int]:
@@ -257,7 +266,8 @@ class Session:
     async def _keep_a_worker(self) -> None:
         deaths = 0
         try:
-            with self._keeping:
+            with self.failing_alone(), self._keeping:
+                await trio.lowlevel.checkpoint_if_cancelled()  # it may have been closed before this task's first turn
                 while deaths < MAX_DEATHS_IN_A_ROW:
                     connection, born_at = self.ring.connection, trio.current_time()
                     before = (self.ring.end, self._answers)

@@ -25,14 +25,22 @@ _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAG
 
 @contextlib.contextmanager
 def within_system_limits() -> Iterator[None]:
-    """Running out of descriptors or memory refuses one call."""
+    """Running out of descriptors, processes, threads or memory refuses one call."""
     try:
         yield
     except OSError as error:
         if error.errno not in _EXHAUSTED:
             raise
-        message = f"the system's limit is reached ({error.strerror}); close some sessions, or raise `ulimit -n`"
-        raise ToolError("limit_exceeded", message) from None
+        raise _limit_reached(error.strerror, "-u" if error.errno == errno.EAGAIN else "-n") from None
+    except RuntimeError as error:
+        if "new thread" not in str(error):  # Python gives this failure no type of its own
+            raise
+        raise _limit_reached(str(error), "-u") from None
+
+
+def _limit_reached(cause: str | None, flag: str) -> ToolError:
+    message = f"the system's limit is reached ({cause}); close some sessions, or raise `ulimit {flag}`"
+    return ToolError("limit_exceeded", message)
 
 
 class Spawner:

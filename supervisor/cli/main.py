@@ -1,6 +1,7 @@
 """The command line: which commands there are, and where each lives."""
 
 import argparse
+import errno
 import importlib
 import os
 import signal
@@ -11,6 +12,7 @@ from keepline.supervisor import VERSION
 from keepline.supervisor.cli.options import Options, Refusal, add_options
 
 _DESCRIPTION = "An MCP server for Telnet sessions and SQLite databases. With no command, it speaks MCP over stdio."
+_WAYS_OUT = {errno.EAGAIN: "; raise `ulimit -u`", errno.EMFILE: "; raise `ulimit -n`"}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -68,6 +70,7 @@ def main() -> NoReturn:
     if os.name == "nt":
         sys.exit("keepline: Windows has no fork; run Keepline inside WSL")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _fill_closed_streams()
     options = parse(sys.argv[1:])
     module, function = options.run.split(":")
     try:
@@ -77,3 +80,16 @@ def main() -> NoReturn:
         sys.exit(2)
     except BrokenPipeError:  # as in `keepline ps | head`
         os._exit(1)
+    except OSError as error:  # the system's own refusal: a full disk, or no process or descriptor to spare
+        hint = _WAYS_OUT.get(error.errno or 0, "")
+        print(f"keepline: the system refused: {error}{hint}", file=sys.stderr, flush=True)
+        os._exit(1)
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise the next socket would take a closed stream's number, and be read or written in its place."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)  # the lowest free number, which is this stream's
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, closefd=False))

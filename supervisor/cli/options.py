@@ -26,12 +26,16 @@ class Options(argparse.Namespace):
 
     def narrowing(self) -> dict[str, Any]:
         """The fields of a `Narrowing`."""
+        try:
+            folder = os.getcwd()
+        except FileNotFoundError:
+            raise Refusal("the working folder has been deleted; change to one that exists") from None
         roots = [os.path.realpath(os.path.expanduser(root)) for root in self.root]
         for root in roots:
             if not os.path.isdir(root):
                 raise Refusal(f"--root {root} is not a folder")
         limits = {"role": self.role, "read_only": self.read_only, "roots": roots, "tools": self.tools}
-        return {"folder": os.getcwd(), **limits}
+        return {"folder": folder, **limits}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

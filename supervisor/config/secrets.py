@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.tables import read_text
+from keepline.supervisor.actors.spawner import within_system_limits
 
 _COMMAND_TIMEOUT_S = 30
 MAX_SECRET_CHARACTERS = 255
@@ -43,9 +44,12 @@ class SecretReader:
         try:
             async with fetch.lock:
                 if fetch.secret is None:
-                    fetch.secret = _checked(await self._fetch(source))
+                    with within_system_limits():
+                        fetch.secret = _checked(await self._fetch(source))
                 return fetch.secret
         except (OSError, ValueError, ToolError) as error:
+            if isinstance(error, ToolError) and error.code == "limit_exceeded":
+                raise
             reason = error.strerror if isinstance(error, OSError) else error
             origin = source.env or source.file or (source.command or [""])[0]
             raise ToolError("login_failed", f"{name} could not be had from {origin}: {reason}") from None

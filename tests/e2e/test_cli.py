@@ -1,8 +1,12 @@
 """The commands that need no daemon."""
 
 import json
+import os
+import resource
 import subprocess
 import sys
+
+import pytest
 
 from keepline.supervisor import VERSION
 
@@ -40,4 +44,26 @@ def test_wrong_usage_gets_one_line(home):
         (["--config", "absent.toml"], "absent.toml"),
     ]:
         [complaint] = home.run(*arguments, status=2).stderr.splitlines()
+        assert cause in complaint
+
+
+@pytest.mark.parametrize("closed", [0, 1, 2])
+def test_a_closed_standard_stream_counts_as_an_empty_one(home, closed):
+    ping = '{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n'
+    done = home.run(input=ping, preexec_fn=lambda: os.close(closed))
+    assert ('"result"' in done.stdout, done.stderr) == (closed == 2, "")
+
+
+def test_what_the_system_refuses_gets_one_line(home):
+    def in_a_deleted_folder():
+        os.mkdir("gone")
+        os.chdir("gone")
+        os.rmdir("../gone")
+
+    for prepare, status, cause in [
+        (in_a_deleted_folder, 2, "the working folder has been deleted"),
+        (lambda: os.dup2(os.open("/dev/full", os.O_WRONLY), 1), 1, "No space left"),
+        (lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (6, 6)), 1, "ulimit -n"),
+    ]:
+        [complaint] = home.run("call", "telnet_list", status=status, preexec_fn=prepare).stderr.splitlines()
         assert cause in complaint
