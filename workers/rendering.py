@@ -15,6 +15,8 @@ _INERT = re.compile(
 )
 _UNSEEN = re.compile(r"[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]")
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|[\]PX^_][^\x07\x1b\n]{0,2048}\x1b?|[ -/]{0,4})\Z")
+_JUMP = re.compile(r"\x1b\[[0-9;]{0,32}[Hf]")
+_BEFORE_JUMP = re.compile(f"(?={_JUMP.pattern})")
 _TOKEN = re.compile(r"([^\r\x08\x1b]{1,4096})|(\x08+)|\x1b\[([0-9;]{0,32})([@-~])|\x1b?([\r78])|\x1b")
 
 
@@ -42,22 +44,32 @@ def unfinished_escape(text: str) -> int:
     return len(match[0]) if match else 0
 
 
+def with_line_ends(text: str) -> str:
+    """Puts `\\n` wherever `render` starts a line without one. Windows and ProCurve place the cursor instead."""
+    if "\x1b" not in text:
+        return text
+    text = text.replace("\x1bE", "\n")
+    if not _JUMP.search(text):
+        return text
+    return "\n".join(_parted(line) if _JUMP.search(line) else line for line in text.split("\n"))
+
+
+def _parted(line: str) -> str:
+    pieces, row = _BEFORE_JUMP.split(line), _Row()
+    for at, piece in enumerate(pieces):
+        rows_left = row.rows_left
+        row.feed(without_styles(piece))
+        if row.rows_left > rows_left:
+            pieces[at] = "\n" + piece
+    return "".join(pieces)
+
+
 def _edited(line: str) -> str:
     line = line.strip("\r")
     if "\r" not in line and "\b" not in line and "\x1b" not in line:
         return line
     row = _Row()
-    for text, backspaces, arguments, final, single in _TOKEN.findall(line):
-        if text:
-            row.write(text)
-        elif backspaces:
-            row.move(row.column - len(backspaces))
-        elif final:
-            row.control(final, arguments.split(";"))
-        elif single == "\r":
-            row.column = 0
-        elif single:
-            row.control("s" if single == "7" else "u", [""])
+    row.feed(line)
     return "".join(row.passed) + row.text()
 
 
@@ -70,12 +82,37 @@ class _Row:
         self.column = 0
         self.saved = 0
         self.number: int | None = None
+        self.away: tuple[int, int] | None = None  # the cursor's place on another row, where nothing is written yet
+        self.rows_left = 0
+
+    def feed(self, line: str) -> None:
+        for text, backspaces, arguments, final, single in _TOKEN.findall(line):
+            if text:
+                self.write(text)
+            elif final in ("H", "f"):
+                number, column = f"{arguments};".split(";")[:2]
+                self._jump(int(number or 1), int(column or 1) - 1)
+            elif self.away:
+                self.away = None if single == "8" or final == "u" else self.away
+            elif backspaces:
+                self.move(self.column - len(backspaces))
+            elif final:
+                self.control(final, int(arguments.partition(";")[0] or 0))
+            elif single == "\r":
+                self.column = 0
+            elif single:
+                self.control("s" if single == "7" else "u", 0)
 
     def text(self) -> str:
         """Blanks past the cursor are what is left of something erased."""
         return self.cells[: self.column] + self.cells[self.column :].rstrip(" ")
 
     def write(self, text: str) -> None:
+        if self.away:  # another row of the screen becomes another line of the text
+            self.passed.append(self.text() + "\n")
+            (self.number, column), self.away, self.cells = self.away, None, ""
+            self.rows_left += 1
+            self.move(column)
         end = self.column + len(text)
         self.cells = self.cells[: self.column].ljust(self.column) + text + self.cells[end:]
         self.column = end
@@ -86,8 +123,7 @@ class _Row:
     def move(self, column: int) -> None:
         self.column = max(0, min(column, max(len(self.cells), _MARGIN)))
 
-    def control(self, final: str, arguments: list[str]) -> None:
-        given = int(arguments[0] or 0)
+    def control(self, final: str, given: int) -> None:
         count = given or 1
         before, after = self.cells[: self.column], self.cells[self.column :]
         match final:
@@ -97,8 +133,6 @@ class _Row:
                 self.move(self.column - count)
             case "G" | "`":
                 self.move(count - 1)
-            case "H" | "f":
-                self._jump(count, int(arguments[1] or 1) - 1 if len(arguments) > 1 else 0)
             case "K" | "J" if given == 0:
                 self.cells = before
             case "K":
@@ -115,10 +149,9 @@ class _Row:
                 self.move(self.saved)
 
     def _jump(self, number: int, column: int) -> None:
-        """Another row of the screen becomes another line of the text."""
         stays = number == self.number or (self.number is None and column == self.column)
-        if not stays and self.cells.strip():
-            self.passed.append(self.text() + "\n")
-            self.cells = ""
-        self.number = number
-        self.move(column)
+        if stays or not self.cells.strip():
+            self.number, self.away = number, None
+            self.move(column)
+        else:
+            self.away = number, column

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from keepline.protocol.errors import suggest
+from keepline.protocol.keys import KEY_BYTES
 
 PLATFORM_VERSION = 1
 INHERITED = "..."  # in a list, stands for the entries of the platform that is extended
@@ -39,11 +40,11 @@ class Platform(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     unprivileged: tuple[str, ...] = ()
     enable: str = ""
     paging_off: tuple[str, ...] = ()
+    after_help: str = ""
 
 
-PATTERN_KEYS = tuple(
-    key for key in Platform.__struct_fields__ if key not in {"version", "name", "templates", "enable", "paging_off"}
-)
+_OTHER_KEYS = {"version", "name", "templates", "enable", "paging_off", "after_help"}
+PATTERN_KEYS = tuple(key for key in Platform.__struct_fields__ if key not in _OTHER_KEYS)
 
 
 def any_of(patterns: Iterable[str]) -> str:
@@ -114,6 +115,8 @@ def _check(platform: Platform) -> None:
                 raise ValueError(f"{key} has {'|'.join(group)!r}, which is not a valid pattern ({error})") from None
             if matches_nothing:
                 raise ValueError(f"{key} has {group[0]!r}, which matches an empty line; make it ask for some text")
+    if platform.after_help and platform.after_help not in KEY_BYTES:
+        raise ValueError(f'after_help is "{platform.after_help}", which is no key; give one such as "ctrl-u"')
     for command in (platform.enable, *platform.paging_off):
         if not command.isprintable():
             raise ValueError(f"the command {command!r} has a control character; give one plain line for each")

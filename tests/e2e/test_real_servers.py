@@ -79,6 +79,12 @@ def test_a_router_is_logged_in_to_configured_and_paged(connect, platform):
     assert run("show version\nbogus\nlist")["failed_line"] == 2
 
 
+def test_asking_a_router_for_help_runs_nothing(connect):
+    run = connect("frr", password=FRR_PASSWORD, enable_password=FRR_ENABLE_PASSWORD, platform="frr")
+    assert "terminal" in run("configure ?")["output"]
+    assert "configure" not in run("show history")["output"]
+
+
 @pytest.mark.parametrize("secrets", [{"password": "wrong"}, {"password": FRR_PASSWORD, "enable_password": "wrong"}])
 def test_a_router_rejects_a_wrong_password(mcp, port_of, secrets):
     error = mcp.error("telnet_connect", host="127.0.0.1", port=port_of("frr"), **secrets)

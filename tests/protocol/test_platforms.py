@@ -58,6 +58,7 @@ def test_a_platform_inherits_what_it_leaves_out():
         ("errors = ['a)(b']", "not a valid pattern"),
         ("pagers = ['x*']", "matches an empty line"),
         ("enable = 3", "enable"),
+        ("after_help = 'undo'", "which is no key"),
         ('paging_off = ["a\\nb"]', "control character"),
         ("version = 2", "reads version 1"),
     ],

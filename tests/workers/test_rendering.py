@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepline.workers.rendering import render, unfinished_escape
+from keepline.workers.rendering import render, unfinished_escape, with_line_ends
 
 EDITS = ["ab", "c d", "\r", "\b", "\x1b[K", "\x1b[1K", "\x1b[2K", "\x1b[3D", "\x1b[2C", "\x1b[4G", "\x1b[2P", "\x1b[2X"]
 edited_text = st.lists(st.sampled_from([*EDITS, "\x1b[2@", "\x1b[1;31m", "\x07", "\r\n"]), max_size=20).map("".join)
@@ -19,6 +19,7 @@ edited_text = st.lists(st.sampled_from([*EDITS, "\x1b[2@", "\x1b[1;31m", "\x07",
         ("_\bb\0\x7f", "b"),
         ("old\x1b[2J\x1b[1;1HMenu\x1b[2;3H1.\x1b[2;6HPorts", "old\nMenu\n  1. Ports"),
         ("a\x1bEb", "a\nb"),
+        ("\x1b[4;1HC:>\x1b[5;1H\x1b[K\x1b[4;4Hdir", "C:>dir"),
         ("$ \x1b7\x1b[999C\x1b[6n\x1b8", "$ "),
         ("cut\x1b[1;3", "cut"),
         ("\x1b]never ended\nnext", "never ended\nnext"),
@@ -41,6 +42,12 @@ def test_lines_look_as_they_do_in_a_terminal_emulator(text):
 @given(edited_text, edited_text)
 def test_text_may_be_cut_at_any_line_end(first, second):
     assert render(first + "\n") + render(second) == render(first + "\n" + second)
+
+
+@settings(derandomize=True)
+@given(st.lists(st.sampled_from([*EDITS, "\x1bE", "\x1b[H", "\x1b[2;3H", "\x1b[1;3H", "\n"]), max_size=20).map("".join))
+def test_line_ends_are_put_where_lines_are_seen_to_end(text):
+    assert [render(line) for line in with_line_ends(text).split("\n")] == render(text).split("\n")
 
 
 def test_jumps_of_the_cursor_cannot_blow_the_text_up():

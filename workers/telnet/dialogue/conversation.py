@@ -94,7 +94,13 @@ class Conversation:
 
     def type_line(self, text: str, *, awaited: bool = True, at_prompt: bool = True) -> Transcript:
         if self._may_type():
-            self.line.type_text(text, enter=True)
+            if at_prompt and self.platform.after_help and text.split()[-1:] == ["?"]:
+                # The device offers the line again without the `?`, and Enter would run it: `reload ?`.
+                self.line.type_text(text, enter=False)
+                self.line.type_key(self.platform.after_help)
+                self.line.type_key("enter")
+            else:
+                self.line.type_text(text, enter=True)
             self.state.typed_at, self.state.typed_length = self.position, len(text.strip())
         return self.follow(self.position, Echo(text, self.prompts, awaited=awaited, at_prompt=at_prompt))
 
@@ -199,12 +205,14 @@ class Conversation:
         if window and journal.answered_at > self.position:
             self._watch(transcript, window, journal.answered_at)
             window.used = len(window.text)
-        heard = line.now
+        heard = said_at = line.now
         while True:
-            now = line.now
+            now, said = line.now, transcript.said
             if line.end > transcript.position:
                 heard = now
             self._watch(transcript, window, line.end)
+            if transcript.said != said:
+                said_at = now
             ending, closed, again = judge(transcript), line.close_reason is not None, journal.deadline
             # At the prompt, an answer would be taken for a command.
             if answers and window and not closed and not (ending and ending[:2] == (Kind.PROMPT, 0)):
@@ -217,9 +225,11 @@ class Conversation:
             if paging and not closed and (page_at := self._turn_page(transcript, heard)) is not None:
                 ending, again = None, min(again, page_at)
             if ending:
-                if now >= heard + ending.wait_s:
+                # Log lines do not break the quiet after a prompt, or a storm of them would hide it for good.
+                only_logs = ending.logs_follow and ending.kind is not Kind.QUESTION and transcript.is_logging()
+                if now >= (sure_at := (said_at if only_logs else heard) + ending.wait_s):
                     return ending
-                again = min(again, heard + ending.wait_s)
+                again = min(again, sure_at)
             if closed or now >= journal.deadline:
                 return plain_ending(Kind.CLOSED if closed else Kind.TIMEOUT, transcript, self.prompts)
             if not transcript.paged:

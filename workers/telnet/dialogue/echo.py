@@ -14,6 +14,12 @@ def _squashed(text: str) -> str:
     return "".join(text.replace("^@", "").split()).casefold()
 
 
+def _offset(line: str, squashed_length: int) -> int:
+    """Where the line's first so many characters end, blanks not counted."""
+    ends = [at for at, character in enumerate(line, 1) if not character.isspace()]
+    return [0, *ends][: squashed_length + 1][-1]
+
+
 class Echo:
     """Takes the first lines after a command one at a time, for as long as it is `opening`."""
 
@@ -52,6 +58,8 @@ class Echo:
         if squashed and self._rest.startswith(squashed):
             self._rest = self._rest[len(squashed) :]
             return ""
+        if self._take_apart(line, squashed):
+            return ""
         if (not squashed or self._prompts.is_log(line)) and len(self._between) < _MOST_LINES_BEFORE:
             self._between.append(line)
             return ""
@@ -84,6 +92,20 @@ class Echo:
         self.seen = True
         self.aside += self._between
         self._undecided, self._between = [], []
+
+    def _take_apart(self, line: str, squashed: str) -> bool:
+        """Whether the line is a piece of the echo with a log message stuck to it, before or behind."""
+        rest, is_log = self._rest, self._prompts.is_log
+        if rest != self._whole and squashed.endswith(rest) and is_log(line):
+            self._between.append(line[: _offset(line, len(squashed) - len(rest))])
+            self._found()
+            return True
+        typed = next((at for at, character in enumerate(squashed) if rest[at : at + 1] != character), 0)
+        if self._expected and typed and is_log(log := line[_offset(line, typed) :].lstrip()):
+            self._rest = rest[typed:]
+            self._between.append(log)
+            return True
+        return False
 
     def _is_prompt(self, text: str) -> bool:
         return self._prompts.is_known(text.strip()) or self._prompts.resemblance(text.strip()) is not None

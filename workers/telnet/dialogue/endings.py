@@ -9,6 +9,7 @@ from keepline.workers.telnet.dialogue.transcript import Transcript
 
 LONGEST_QUESTION = 500
 
+_MOST_LOGS_OVER_QUESTION = 20  # with more, the device has moved on, as it does when it boots
 _PROMPT_END = re.compile(r"[#>$%\]:?] ?")
 
 
@@ -56,6 +57,8 @@ def command_ending(transcript: Transcript, prompts: Prompts, latest: str | None,
         ending = _on_last_line(transcript, prompts, latest, marked) or ending
     if ending is None and (shown := line_before_logs(transcript, prompts)):
         ending = _buried(shown, prompts)
+        if ending and ending.kind is Kind.QUESTION and transcript.logs_since > _MOST_LOGS_OVER_QUESTION:
+            return None
     if ending and echo and echo.overdue and not marked and ending.wait_s < QUIET_S:
         return ending._replace(wait_s=QUIET_S)
     return ending
@@ -63,10 +66,10 @@ def command_ending(transcript: Transcript, prompts: Prompts, latest: str | None,
 
 def line_before_logs(transcript: Transcript, prompts: Prompts) -> str | None:
     """The line that only log messages have followed, if any have: a console logs over its prompts and questions."""
-    if transcript.afterword or not (text := transcript.output.tail + transcript.last):
+    if transcript.afterword:
         return None
-    has_logs = False
-    for line in reversed(text.rsplit("\n", 20)):
+    has_logs = transcript.is_logging()
+    for line in reversed([transcript.said, *transcript.output.whole_lines(_MOST_LOGS_OVER_QUESTION), transcript.last]):
         if not line.strip():
             continue
         for _, end in zip(range(3), _PROMPT_END.finditer(line, 0, LONGEST_QUESTION), strict=False):
@@ -74,7 +77,6 @@ def line_before_logs(transcript: Transcript, prompts: Prompts) -> str | None:
                 return shown
         if not prompts.is_log(line):
             return line if has_logs and len(line) <= LONGEST_QUESTION else None
-        has_logs = True
     return None
 
 
@@ -89,7 +91,7 @@ def _buried(shown: str, prompts: Prompts) -> Ending | None:
     wait_s = PATIENT_S if prompts.habits.prompt else QUIET_S
     if _is_question(shown.strip(), prompts):
         return Ending(Kind.QUESTION, wait_s, shown, logs_follow=True)
-    if prompts.resemblance(shown.strip()) == QUIET_S:
+    if prompts.novelty(shown) == QUIET_S:
         return Ending(Kind.PROMPT, wait_s, shown, logs_follow=True)
     return None
 
@@ -128,7 +130,7 @@ def _on_last_line(transcript: Transcript, prompts: Prompts, latest: str | None, 
         return Ending(Kind.PROMPT, quiet_s, last)
     if prompts.is_log(last):
         return None
-    if (wait_s := prompts.resemblance(last.strip())) is not None:
+    if (wait_s := prompts.novelty(last)) is not None:
         return Ending(Kind.PROMPT, wait_s, last)
     if text.endswith(("?", "？", ":", "：")):
         # `Erasing flash:` may be followed by a long pause.

@@ -34,13 +34,19 @@ class Excerpt:
         return self._parts[0] if self._parts else ""
 
     def take_back(self, start: str) -> str:
-        """Removes the last recent line that begins with `start`, and all after it. Returns what followed `start`."""
-        if (at := f"\n{self.tail}".rfind(f"\n{start}")) < 0:
+        """Removes the last line that begins with `start`, and all after it. Returns what followed `start`."""
+        text = self.kept() if self._room else self.tail
+        if (at := f"\n{text}".rfind(f"\n{start}")) < 0:
             return ""
-        self.tail, taken = self.tail[:at], self.tail[at:]
+        self.tail = text[max(0, at - _EDGE) : at]
         if self._room:  # otherwise it lies past the limit anyway
-            self._parts = [self.kept().removesuffix(taken)]
-        return taken[len(start) :]
+            self._parts = [text[:at]]
+        return text[at + len(start) :]
+
+    def whole_lines(self, most: int) -> list[str]:
+        """The last ones that are finished, as they are."""
+        text = self.tail if len(self.tail) == _EDGE else "\n" + self.tail
+        return text.rsplit("\n", most + 1)[1:-1]
 
     def last_lines(self) -> list[str]:
         """The last few that are not blank, stripped."""

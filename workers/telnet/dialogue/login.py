@@ -33,11 +33,12 @@ def log_in(line: Line, request_id: int, cursor: int) -> Task:
     login = LoginSteps(talk, banner)
     ending = yield from login.perform(talk.listen(max(cursor, line.connected_at_position)))
     if ending.kind is Kind.TIMEOUT:
-        message = (
-            f"the login did not reach a prompt within {timeout_s:g} s; {login.quote()}. Raise login_timeout_s, "
-            f"give the device's platform or prompt, or {_BY_HAND}"
+        way_out = f"Raise login_timeout_s, give the device's platform or prompt, or {_BY_HAND}"
+        if not line.has_typed:
+            way_out += '; if it waits for Enter, that run needs key "enter" and login=true'
+        raise ToolError(
+            "timeout", f"the login did not reach a prompt within {timeout_s:g} s; {login.quote()}. {way_out}"
         )
-        raise ToolError("timeout", message)
     if ending.kind is Kind.CLOSED:
         login.fail(f"the connection ended during the login ({line.close_reason})", "Its lines may all be in use")
     if ending.kind is not Kind.PROMPT:
@@ -180,6 +181,8 @@ class LoginSteps:
             return plain_ending(Kind.REJECTED, transcript, prompts, PATIENT_S) if refused else None
         if ending.kind is Kind.QUESTION:
             return ending._replace(wait_s=PATIENT_S)
+        if ending.kind is Kind.OPEN_LINE and talk.platform.paging_off:
+            return None  # no prompt of this platform, and what turns paging off would be taken for an answer
         if not self._expects_question():
             return ending._replace(kind=Kind.PROMPT)
         if ending.kind is Kind.OPEN_LINE:

@@ -22,12 +22,15 @@ _STEMS = [
     _BRACKETED,
     re.compile(r"(?:\(\S+\) )?(\S*?@[\w.-]+)(?:[ :(\]].*)?[#>$%]"),  # pi@box:~ $, [admin@gw] /ip>
     re.compile(r"(|\S+?[: ])[~/]\S* ?[#>$%]"),  # /tmp #, box:/etc#
+    re.compile(r"(➜ ) \S.*"),  # Oh My Zsh
     re.compile(r"([A-Z]:\\).*>"),
     re.compile(r"(?:\* ?)?(.*?\w.*?)(?: ?\([^()]*\))* ?[#>$%]"),  # r1(config-if)#, FGT (global) #
 ]
+_CONTINUATIONS = {">>>": "... ", "sqlite>": "   ...> "}  # the prompt for the rest of a statement
 _TERMINATOR = re.compile(r"[#>$%\]]")
 _NUMBER = re.compile(r"\d+")
 _LETTER = re.compile(r"\w")
+_MARKUP = re.compile(r"^(?: {2}|\t)\s*<|</\w|/>$|-->$|^\s*<[?!]")
 _SHELL_PLACE = re.compile(r"@|^[~/]")
 
 
@@ -97,7 +100,7 @@ class Prompts:
     def learn(self, shown: str) -> None:
         text = shown.strip()[-LONGEST_PROMPT:]
         prompt = " " * shown.startswith(" ") + text + " " * shown.endswith(" ")
-        if not text or prompt == self.habits.prompt or self.certainty(shown) == 0:
+        if not text or prompt == self.habits.prompt or self.certainty(shown) == 0 or self._continues(shown):
             return
         counts = text != self._home and _NUMBER.sub("0", text) == _NUMBER.sub("0", self._home)
         self.adopt(replace(self.habits, prompt=prompt, counts=counts))
@@ -110,6 +113,9 @@ class Prompts:
             return False
         return self.given is None or self.given_start(text + " ") is not None
 
+    def _continues(self, shown: str) -> bool:
+        return self.given is None and shown.rstrip() + " " == _CONTINUATIONS.get(self._home) and shown[-1] == " "
+
     def _is_mode(self, text: str) -> bool:
         stem = _stem(text)
         if self.habits.counts and _NUMBER.sub("0", text) == _NUMBER.sub("0", self._home):
@@ -121,12 +127,15 @@ class Prompts:
     def certainty(self, shown: str) -> float | None:
         """How long to wait before taking a last line for the known prompt; None if it is not that."""
         text = shown.strip()
+        if self._continues(shown):
+            return BRIEF_S
         if not self.is_known(text):
             return None
         home = self.habits.prompt or ""
         if (shown[0] == " " and home[0] != " ") or (home[-1] == " " and shown[-1] != " "):
             return QUIET_S
-        return BRIEF_S if text in ("#", ">") else 0  # a comment or a quotation starts the same way
+        # A comment or a quotation starts the same way, and no sign shows where Oh My Zsh's prompt ends.
+        return BRIEF_S if text in ("#", ">") or text[0] == "➜" else 0
 
     def given_start(self, shown: str) -> int | None:
         """Where the caller's pattern starts to match, if it matches up to the end of the line."""
@@ -153,6 +162,17 @@ class Prompts:
         wordy = text.count(" ") > 1 and "@" not in text
         tag = self._home and _BRACKETED.fullmatch(text) and not _BRACKETED.fullmatch(self._home)
         return PATIENT_S if wordy or tag or self.patterns.prompt.pattern != generic.pattern else QUIET_S
+
+    def novelty(self, shown: str) -> float | None:
+        """As `resemblance`, for a line as it is shown, on which a command may merely have paused."""
+        wait_s = self.resemblance(shown.strip())
+        if wait_s is None or self.given is not None:
+            return wait_s
+        if _MARKUP.search(shown):
+            return None
+        if self.distinctive and len(shown) == 1:  # a shell puts a space after its sign
+            return None if _BRACKETED.fullmatch(self._home) else PATIENT_S  # Huawei parts its configuration with `#`
+        return wait_s
 
     def before_prompt(self, shown: str, latest: str | None, command: str) -> str | None:
         """Output that lacked a final newline, where the prompt follows it on the same line."""

@@ -6,7 +6,7 @@ how they were cut, so another worker can work it out again.
 
 import codecs
 
-from keepline.workers.rendering import render, without_styles
+from keepline.workers.rendering import render, with_line_ends, without_styles
 from keepline.workers.telnet.dialogue.echo import Echo
 from keepline.workers.telnet.dialogue.excerpt import Excerpt
 from keepline.workers.telnet.dialogue.prompts import Prompts
@@ -52,6 +52,8 @@ class Transcript:
         self.last = ""  # the unfinished line, as it looks
         self.marker = ""  # the same, before any pager's marker is taken out
         self.already_read = ""  # the part of the first line that the caller has had
+        self.said = ""  # the last finished line that is neither blank nor a log line
+        self.logs_since = 0  # the finished log lines after it
         self.paged = False
         self._line = line
         self._prompts = prompts
@@ -78,14 +80,21 @@ class Transcript:
         if (newline := data.rfind(b"\n")) >= 0:
             self.line_start = self.position + newline + 1
         self.position = end
-        text = self._raw + self._decode(data)
+        sent = self._raw + self._decode(data)
+        text = with_line_ends(sent)
         cut = text.rfind("\n") + 1
         self._raw = text[cut:]
+        if cut and not sent.endswith(text[cut - 1 :]):  # the cursor was placed on the last line
+            self.line_start = end - len(self._raw)
         fresh = self._take(text[:cut]) if cut else ""
         if len(self._raw) > _LONGEST_LINE + (8 * len(self.echo.command) if self.echo and self.echo.opening else 0):
             fresh += self._shorten()
         self._show_last()
         return fresh
+
+    def is_logging(self) -> bool:
+        """Whether the latest text is a log line."""
+        return self._prompts.is_log(self.last) if self.last.strip() else self.logs_since > 0
 
     def note_paging(self) -> None:
         self.paged = True
@@ -146,6 +155,7 @@ class Transcript:
     def _sort(self, text: str) -> None:
         """Finished lines are output, unless they follow the known prompt."""
         prompts, at, added = self._prompts, 0, 0
+        self._count_logs(text)
         while at < len(text):
             if self.afterword:
                 end = text.index("\n", at)
@@ -160,6 +170,19 @@ class Transcript:
                 self.output.add(text[added:start])
                 self.afterword, added = Afterword(line, *split), at
         self.output.add(text[added:])
+
+    def _count_logs(self, text: str) -> None:
+        end = len(text) - 1
+        logs = 0
+        while end > 0:
+            start = text.rfind("\n", 0, end) + 1
+            line, end = text[start:end], start - 1
+            if self._prompts.is_log(line):
+                logs += 1
+            elif line.strip():
+                self.said, self.logs_since = line, 0
+                break
+        self.logs_since += logs
 
     def _release(self) -> None:
         if self.afterword:

@@ -39,6 +39,7 @@ def enable(password="secret", question=b"Password: "):
         ("Please Enter Login Name: ", "Please Enter Password:"),
         ("(Switch) \r\nUser:", "Password for ops: "),
         ("login as: ", "ops's password: "),
+        ("login: ", "ops@old-box's password: "),
         (">>User name:", ">>User password:"),
         ("Enter username> ", "Enter password> "),
         ("By what name do you wish to be known? ", "Passcode: "),
@@ -104,6 +105,23 @@ def test_log_lines_over_the_questions_and_the_first_prompt_are_passed(log, cut):
     assert (result.prompt, line.typed) == ("r1#", TYPED) and result.output.count(log.decode().strip()) >= 2
 
 
+def test_a_login_holds_up_in_a_storm_of_log_lines():
+    storm = [b"\r\n*Mar  1 00:01:02: %LINK-3-UPDOWN: up", 0.01] * 300
+    line = SimulatedLine(guarded(does(b"r1#", *storm)()), login_timeout_s=2, **OPS)
+    assert (line.log_in().prompt, line.typed) == ("r1#", TYPED)
+
+
+@pytest.mark.parametrize("prompt", ["* X440.1 # ", "*A:sr1# ", "➜  ~ "])
+def test_a_login_ends_at_a_prompt_that_starts_with_a_sign(prompt):
+    assert SimulatedLine(guarded(cli(prompt=prompt.encode())), **OPS).log_in().prompt == prompt.strip()
+
+
+def test_a_silent_console_behind_the_greeting_of_ser2net_is_woken():
+    greeting = b"\r\nser2net port telnet,7001 device serialdev, /dev/ttyS0 [115200N81] (Debian GNU/Linux)\r\n\r\n"
+    line = SimulatedLine(after(greeting, KEY, then=guarded(cli())), **OPS)
+    assert (line.log_in().prompt, line.typed) == ("r1#", "\r" + TYPED)
+
+
 def test_a_console_behind_a_banner_is_woken_on_request():
     line = SimulatedLine(after(b"Connected to port 7\r\n", KEY, then=guarded(cli())), **OPS)
     assert (line.run(key="enter", login=True).prompt, line.typed) == ("r1#", "\r" + TYPED)
@@ -134,6 +152,10 @@ def test_a_rejected_password_is_typed_once(refusal):
         (lambda: guarded(cli()), {"password": "hunter2222"}, "login_failed", "asks for a user name", ""),
         (lambda: guarded(cli()), {"username": "ops"}, "login_failed", "asks for a password", "ops\r"),
         (lambda: guarded(does(b"New password: ")()), OPS, "login_failed", "New password", TYPED),
+        (lambda: guarded(does(b"Expired\r\nCurrent password: ")()), OPS, "login_failed", "no part of a login", TYPED),
+        (lambda: guarded(does(b"(Press 'a' to accept):")()), OPS, "login_failed", "to accept", TYPED),
+        (lambda: guarded(does(b"Reason for access: ")()), {**OPS, "platform": "frr"}, "timeout", "Reason", TYPED),
+        (does(b"Port 7\r\n"), OPS, "timeout", 'key "enter"', ""),
         (does(b"Enter the initial dialog? [yes/no]: "), OPS, "login_failed", "initial dialog", ""),
     ],
 )

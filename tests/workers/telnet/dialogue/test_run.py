@@ -62,6 +62,7 @@ def test_once_learned_a_prompt_ends_a_run_at_once(connect, prompt):
         ["[admin@gw] > ", "[admin@gw] /ip address> "],
         ["FGT # ", "FGT (interface) # "],
         ["ops@mx1> ", "ops@mx1# "],
+        ["*A:sr1# ", "A:sr1# "],
     ],
 )
 def test_modes_and_folders_are_followed_without_a_wait(connect, prompts):
@@ -78,6 +79,11 @@ def test_a_new_host_name_is_learned(connect, name):
     assert (line.run("show version").output, line.took) == ("v1", 0)
 
 
+def test_a_prompt_with_no_sign_at_its_end_is_followed(connect):
+    line = connect({"cd": does(then="➜  app git:(main) ✗ ".encode())}, prompt="➜  ~ ".encode())
+    assert line.run("cd").prompt == "➜  app git:(main) ✗" and line.took < 0.1
+
+
 def test_a_prompt_that_counts_is_learned(connect):
     line = connect({f"c{n}": does(then=b"sw.%d # " % n) for n in range(2, 12)}, prompt=b"sw.1 # ")
     line.run("c2")
@@ -86,12 +92,52 @@ def test_a_prompt_that_counts_is_learned(connect):
 
 @pytest.mark.parametrize(
     ("piece", "pause"),
-    [("banner motd #", 1), ("<config>", 1), ("[OK]", 1), ("to r1#", 0.3), ("r2#", 0.3), ("Erasing:", 1)]
-    + [(piece, 20) for piece in ("50%", "#####", "Building...", "====>", "")],
+    [("banner motd #", 1), ("<config>", 1), ("[OK]", 1), ("to r1#", 0.3), ("r2#", 0.3), ("Erasing:", 1), ("#", 1)]
+    + [(piece, 20) for piece in ("50%", "#####", "Building...", "====>", "", "<a>b</a>", "  <name>", "<up/>")],
 )
 def test_a_pause_after_text_that_is_not_the_prompt_ends_nothing(connect, piece, pause):
     line = connect({"go": does(b"a\r\n" + piece.encode(), pause, b"\r\nend\r\n")})
     assert outcome(line.run("go")) == ("done", f"a\n{piece}\nend")
+
+
+def test_a_pause_in_a_huawei_configuration_ends_nothing(connect):
+    line = connect({"go": does(b"!V200\r\n#", 9, b"\r\nreturn\r\n")}, prompt=b"<HW>")
+    assert outcome(line.run("go")) == ("done", "!V200\n#\nreturn")
+
+
+@pytest.mark.parametrize(("prompt", "more"), [(b">>> ", b"... "), (b"sqlite> ", b"   ...> ")])
+def test_a_statement_may_go_on_over_several_lines(connect, prompt, more):
+    line = connect({"begin": does(then=more), "  on": b"", "end": does(b"3\r\n", then=prompt)}, prompt=prompt)
+    assert outcome(line.run("begin\n  on\nend")) == ("done", "3") and line.took < 0.1
+
+
+@pytest.mark.parametrize("cut", [1, 7, 999])
+@pytest.mark.parametrize(
+    ("prompt", "reply"),
+    [
+        (b"\x1b[4;1HC:\\>\x1b[K\x1b[5;1H\x1b[K\x1b[4;5H", b"ver\x1b[2;1Hone\x1b[3;1Htwo"),
+        (b"\x1b[24;1Hsw# \x1b[24;1H\x1b[24;5H", b"\x1b[24;5Hver\x1b[24;0H\x1bE\x1b[24;1H\x1b[2Kone\r\ntwo\r\n"),
+    ],
+    ids=["Windows", "ProCurve"],
+)
+def test_a_device_may_place_the_cursor_instead_of_ending_lines(prompt, reply, cut):
+    line = SimulatedLine(does(prompt, *[KEY] * 4, reply + prompt)(), cuts=[cut])
+    assert outcome(line.run("ver")) == ("done", "one\ntwo") and line.took < 1
+
+
+@pytest.mark.parametrize(
+    ("platform", "command", "typed"),
+    [
+        ("cisco_ios", "reload ?", "reload ?\x15\r"),
+        ("huawei_vrp", "?", "?\x18\r"),
+        ("arista_eos", "echo $?", "echo $?\r"),
+        ("linux", "ls ?", "ls ?\r"),
+    ],
+)
+def test_asking_for_help_does_not_run_the_command(connect, platform, command, typed):
+    line = connect(platform=platform)
+    line.run(command)
+    assert line.typed == typed
 
 
 def test_comments_are_not_a_root_prompt(connect):
@@ -185,6 +231,8 @@ def test_output_that_repeats_the_command_is_kept(connect):
         (b"--More-- or (q)uit", b"\r\n"),
         (b"--More-- ", b""),
         (b"--More--", b"\r"),
+        (b"-- More  -- ", b"\r            \r"),
+        (b"\x1b[7mPress <SPACE> to continue or <Q> to quit:\x1b[m", b"\x1b[60;D\x1b[K"),
         (b":\x1b[K", b"\r\x1b[K"),
     ],
 )
@@ -234,6 +282,33 @@ def test_a_log_line_before_or_within_the_echo_is_kept_apart(connect):
     line = connect(echo=lambda text: f"{text[:4]}\r\n{LOG.decode()}\r\n{text[4:]}")
     result = line.run("show version")
     assert (result.output, result.unread) == ("v1", LOG.decode())
+
+
+@pytest.mark.parametrize("shape", ["{start}\r\n{log}{end}", "{start}{log}\r\n{end}"])
+def test_a_log_line_stuck_to_a_piece_of_the_echo_is_kept_apart(shape):
+    def interrupted():
+        yield from does(b"r1#", *[KEY] * 2, b"x\r\nr1#", *[KEY] * 13)()
+        yield shape.format(start="show v", log=LOG.decode(), end="ersion").encode() + b"\r\nv1\r\nr1#"
+
+    line = SimulatedLine(interrupted())
+    line.run("x")
+    result = line.run("show version")
+    assert (result.output, result.unread) == ("v1", LOG.decode())
+
+
+@pytest.mark.parametrize("prompt", [b"r1#", b"edge#"], ids=["known", "new"])
+@pytest.mark.parametrize("shape", [b"\r\n%s", b"\r\n%s\r\n"])
+def test_a_storm_of_log_lines_does_not_hide_the_prompt(connect, prompt, shape):
+    line = connect({"go": does(b"a\r\n" + prompt, *[shape % LOG, 0.01] * 900)})
+    result = line.run("go", timeout_s=5)
+    assert (*outcome(result), result.prompt) == ("done", "a", prompt.decode()) and line.took < 2
+    line.idle(1)
+    assert set((result.unread or line.run("x", timeout_s=0.1).unread).split("\n")) - {""} == {LOG.decode()}
+
+
+def test_a_question_that_a_boot_has_left_far_behind_is_not_handed_back(connect):
+    line = connect({"go": does(b"Press Enter for failsafe\r\n" + b"[  1.000000] up\r\n" * 30, 5)})
+    assert line.run("go").status == "done"
 
 
 def test_a_stray_log_line_just_above_the_prompt_is_kept_apart(connect):
@@ -290,6 +365,7 @@ def asks(question, reply="y", echo=lambda text: text):
         "Your choice: ",
         "[sudo] password for pi: ",
         "Reboot ? [yes,no] (no) ",
+        "계속하시겠습니까? (예/아니오) ",
     ],
 )
 def test_a_question_is_handed_back_and_the_next_run_answers_it(connect, question):
