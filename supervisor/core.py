@@ -73,19 +73,21 @@ async def open_core(config: Config, launched: Launched, *, is_daemon: bool = Fal
             if core.is_audited:
                 listeners.enter_context(core.finished_calls.listening(AuditLog(config.state, config.keys.audit).write))
             nursery.start_soon(core.sqlite.grow)
-            nursery.start_soon(_sweep_recordings, core)
             if is_daemon:
                 config.state.make(config.state.sessions)
                 await adopt_all(core.around, core.registry)
-            await _mark_abandoned_runs(core)
-            yield core
+            async with trio.open_nursery() as chores:  # they use the pools, so they end first
+                chores.start_soon(_sweep_recordings, core)
+                await _mark_abandoned_runs(core, chores)
+                yield core
+                chores.cancel_scope.cancel()
             await core.fleets.interrupt()
             core.registry.close_all()
             await core.stop_pools()
         nursery.cancel_scope.cancel()
 
 
-async def _mark_abandoned_runs(core: Core) -> None:
+async def _mark_abandoned_runs(core: Core, chores: trio.Nursery) -> None:
     """The first call should find the tables marked, but a locked file must not hold up the start."""
     marked = trio.Event()
 
@@ -93,7 +95,7 @@ async def _mark_abandoned_runs(core: Core) -> None:
         await mark_abandoned_runs(core.config.state, core.sqlite)
         marked.set()
 
-    core.nursery.start_soon(mark)
+    chores.start_soon(mark)
     with trio.move_on_after(_MARKING_S):
         await marked.wait()
 

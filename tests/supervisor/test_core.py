@@ -1,0 +1,37 @@
+"""Starting and stopping the supervision tree."""
+
+import os
+import signal
+
+import trio
+
+from keepline.protocol.messages import Terms
+from keepline.protocol.text import SweepRecordings
+from keepline.supervisor import core as core_module
+from keepline.supervisor.actors.backlog import Housekeeping, Job
+from keepline.supervisor.actors.launch import launch_spawner
+from keepline.supervisor.config.loading import load_config
+from keepline.supervisor.folders import StateFolder
+from support.waiting import eventually, is_alive
+
+
+async def test_it_stops_in_good_order_while_a_chore_is_on_a_worker(home, monkeypatch):
+    holding = trio.Event()
+
+    async def sweep_on_a_frozen_worker(core):
+        def job():
+            return Job(SweepRecordings(str(home.folder / "recordings"), 60), Terms(), Housekeeping())
+
+        await core.text.run(job())
+        for worker in core.text.workers:
+            os.kill(worker.pid, signal.SIGSTOP)
+        holding.set()
+        await core.text.run(job())
+
+    (home.folder / "recordings").mkdir()
+    monkeypatch.setattr(core_module, "_sweep_recordings", sweep_on_a_frozen_worker)
+    config = load_config(str(home.config), StateFolder(str(home.state)))
+    async with core_module.open_core(config, launch_spawner()) as core:
+        await holding.wait()
+        [busy] = [worker.pid for worker, job in core.text.workers.items() if job]
+    eventually(lambda: not is_alive(busy))
