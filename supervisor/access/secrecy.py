@@ -7,12 +7,27 @@ from keepline.protocol.platforms import PASSWORD_PROMPT
 
 HIDDEN = "********"
 
-# `enable secret 5 X`, `username bob password X`, `snmp-server community X ro`, `DB_PASSWORD=X`, `--password X`.
+# What stands before a secret in a configuration line.
+_KEYWORDS = (
+    # A bare `key` is mostly no secret: `key chain`, `crypto key zeroize`.
+    r"(?:tacacs|radius|server-private|isakmp|pre-shared-key address)(?:(?!pass|secret).){0,100}? key",
+    r"pre-shared-key (?:local|remote)|community (?:read|write)(?= cipher| simple)",
+    r"pass(?:word|wd|phrase)|secret|community",  # `enable secret 5 X`, `DB_PASSWORD=X`, `--password X`
+    r"key-string|(?:shared|authentication|privacy|api)[-_]key|wpa-psk|message-digest-key",
+    r"(?:auth|authentication-mode) (?:md5|sha[\d-]*)|priv (?:3?des\d*|aes(?:[ -]?\d{3})?)",  # SNMPv3
+    r"key(?= [067] \S)",
+)
+# What may stand between the two, saying how the secret is written or used.
+_QUALIFIERS = (
+    r"\d{1,2}|\d+(?= md5| sha| hmac)|md5|sha\d*|hmac-[\w-]{1,20}|ascii(?:-text)?|hex|ENC|encrypted|hash|simple"
+    r"|plain(?:text)?|(?:irreversible-)?cipher(?:text)?|level"
+)
 _AFTER_A_KEYWORD = re.compile(
-    r"(?i)((?:pass(?:word|wd|phrase)|secret|community|key-string|(?:pre-shared|authentication)-key)"
-    r"(?:[ \t]*[=:][ \t]*|[ \t]+)(?:(?:\d{1,2}|cipher|simple|encrypted|ascii-text|ENC)[ \t]+)*)"
+    rf"(?i)((?:{'|'.join(_KEYWORDS)})(?:[ \t]*[=:][ \t]*|[ \t]+)(?:(?:{_QUALIFIERS})[ \t]+)*)"
     r"""(?:"[^"\n]*"|'[^'\n]*'|\S+)"""
 )
+# Most lines hold no part of any keyword, which is far quicker to see.
+_HINT = re.compile("pass|secret|community|key|psk|auth|priv")
 _PLAIN_PATTERN = re.compile(r"(?:\(\?i\))?(?:\[\w\w\]|[\w :'@])+(?: \?|\\s\*)?\$?")
 _BRINGS_A_PASSWORD_PROMPT = re.compile(r"(?i)\s*(?:en(?:a|ab|abl|able)?(?: \d+)?|su(?: .*)?|super.*|passwd(?: .*)?)\s*")
 
@@ -34,7 +49,7 @@ def without_secrets(text: str, secrets: Iterable[str | None]) -> str:
 
 def without_settings_of_secrets(text: str) -> str:
     """Hides the word after `password`, `secret` and their like, as configuration lines have them."""
-    return _AFTER_A_KEYWORD.sub(rf"\1{HIDDEN}", text)
+    return _AFTER_A_KEYWORD.sub(rf"\1{HIDDEN}", text) if _HINT.search(text.lower()) else text
 
 
 def brings_a_password_prompt(line: str) -> bool:
