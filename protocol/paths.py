@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -29,7 +30,7 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
         if any(_is_under(real, own) and not self._is_shared(real, own) for own in self.private):
             raise ToolError("denied", f"{path} is one of Keepline's own files, which no tool may reach")
         for roots in self.fences:
-            if not any(_is_under(real, root) for root in roots):
+            if not is_within(real, roots):
                 allowed = ", ".join(roots) or "none"
                 raise ToolError("denied", f"{path} is outside the allowed folders ({allowed}); use a path inside")
         return real
@@ -37,6 +38,11 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
     def _is_shared(self, real: str, own: str) -> bool:
         """A secret's file stays private even if it lies in the shared folder."""
         return self.shared is not None and _is_under(self.shared, own) and _is_under(real, self.shared)
+
+
+def is_within(path: str, roots: Iterable[str]) -> bool:
+    """By the names alone: no link is followed."""
+    return any(_is_under(path, root) for root in roots)
 
 
 def _real_path(path: str) -> str:

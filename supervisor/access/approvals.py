@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 
 import trio
 
+from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import Caller
 
 
 @dataclass(eq=False)
 class Approval:
-    owner: str
+    asker: Caller
     tool: str
+    target: str | None
     question: str
     expires_at: float  # seconds since the epoch
     id: str = field(default_factory=lambda: secrets.token_urlsafe(12))
@@ -22,10 +24,10 @@ class Approval:
     decided: trio.Event = field(default_factory=trio.Event)
 
     def is_seen_by(self, person: Caller) -> bool:
-        return (person.sees_all or person.owner == self.owner) and person.may_call(self.tool, is_read_only=True)
+        return person.may_oversee(self.asker.owner, self.asker.role_name, self.tool, self.target)
 
     def is_up_to(self, person: Caller) -> bool:
-        """Nobody may allow a tool that their own role lacks."""
+        """Nobody may allow a tool, a host or a database that their own role lacks."""
         return self.is_seen_by(person) and not person.is_read_only
 
 
@@ -36,10 +38,6 @@ class Approvals:
         self._patience_s = patience_s
         self._attendants: list[Caller] = []
 
-    @property
-    def is_attended(self) -> bool:
-        return any(not person.is_read_only for person in self._attendants)
-
     @contextmanager
     def attending(self, person: Caller) -> Iterator[None]:
         """For as long as a signed-in page is connected. What waits already outlasts it, so a reload loses nothing."""
@@ -49,17 +47,20 @@ class Approvals:
         finally:
             self._attendants.remove(person)
 
-    async def ask(self, owner: str, tool: str, question: str) -> bool | None:
-        """None if nobody decided in time, and at once if nobody there could."""
-        approval = Approval(owner, tool, question, time.time() + self._patience_s)
+    async def ask(self, asker: Caller, tool: str, target: str | None, question: str) -> bool:
+        """Raises `declined` if nobody decides in time, and at once if nobody there could."""
+        approval = Approval(asker, tool, target, question, time.time() + self._patience_s)
         if not any(map(approval.is_up_to, self._attendants)):
-            return None
+            way_out = "use a client that supports elicitation, or have someone who may decide open `keepline console`"
+            raise ToolError("declined", f"this needs a person's yes, and nobody can be asked; {way_out}")
         self.waiting[approval.id] = approval
         self._notify()
         try:
             with trio.move_on_after(self._patience_s):
                 await approval.decided.wait()
-            return approval.is_granted if approval.decided.is_set() else None
+            if not approval.decided.is_set():
+                raise ToolError("declined", "this needs a person's yes, and nobody at the console gave one in time")
+            return approval.is_granted
         finally:
             self.waiting.pop(approval.id, None)
             self._notify()

@@ -16,7 +16,7 @@ from keepline.supervisor.folders import StateFolder
 AUDIT_VERSION = 1
 MAX_TEXT_CHARACTERS = 4096
 
-Decision = Literal["allowed", "denied", "confirmed", "declined"]
+Decision = Literal["allowed", "denied", "asked", "confirmed", "declined"]
 
 
 class AuditRecord(Struct, kw_only=True, omit_defaults=True):

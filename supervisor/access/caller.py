@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.paths import PathScope
+from keepline.protocol.paths import PathScope, is_within
 from keepline.protocol.session import Settings
 from keepline.supervisor.access.hosts import is_allowed
 from keepline.supervisor.config.inventory import Device
@@ -101,6 +101,18 @@ class Caller:
             return (not device or self.may_use(device)) and is_allowed(settings.host, settings.address, fences)
         except ToolError:
             return False
+
+    def may_oversee(self, owner: str, role_name: str, tool: str, target: str | None) -> bool:
+        """Whether a person with these limits may read what a call does, in the audit log or in a question."""
+        if not (self.sees_all or owner == self.owner) or not self.may_call(tool, is_read_only=True):
+            return False
+        if self.is_kept_from_some_hosts and (owner, role_name) != (self.owner, self.role_name):
+            return False
+        if not tool.startswith("sqlite_") or not target:
+            return True
+        # The config's roots come first, and bind everyone: a try at leaving them is there to be seen.
+        own_limits = (roots for roots in self.root_limits[1:] if roots is not None)
+        return all(roots != "client" and is_within(os.path.normpath(target), roots) for roots in own_limits)
 
     def needs_client_roots(self, paths: Sequence[str]) -> bool:
         if "client" in self.root_limits:

@@ -25,7 +25,9 @@ class Stroke(NamedTuple):
         return self.is_entered or self.key == "ctrl-c"
 
     def __str__(self) -> str:
-        return f"<{self.key}>" if self.key else self.text if self.is_entered else f"{self.text}<no Enter>"
+        if self.key:
+            return f"<{self.key}>"
+        return (self.text or "<enter>") if self.is_entered else f"{self.text}<no Enter>"
 
 
 def strokes_of(command: str | None, key: str | None = None, *, enter: bool = True) -> list[Stroke]:
@@ -49,7 +51,7 @@ def needing_a_yes(roles: Sequence[Role], strokes: Sequence[Stroke], encoding: st
     if not fences and not any(role.confirm for role in roles):
         return []
     doubtful = []
-    for stroke in strokes:
+    for number, stroke in enumerate(strokes, 1):
         if stroke.key == "ctrl-c":
             continue
         # What the device will make of these cannot be known from the text.
@@ -60,7 +62,7 @@ def needing_a_yes(roles: Sequence[Role], strokes: Sequence[Stroke], encoding: st
             continue
         for fence in fences:
             if not any(re.fullmatch(pattern, stroke.text) for pattern in fence):
-                raise ToolError("denied", f"this role may type only lines that match one of: {', '.join(fence)}")
+                raise _outside(fence, stroke, number)
         if confirm_rule(roles, stroke.text) is not None:
             doubtful.append(stroke)
     return doubtful
@@ -71,6 +73,13 @@ def confirm_rule(roles: Sequence[Role], line: str) -> str | None:
     forms = {line, " ".join(line.split())} if len(line) <= _MAX_GUARDED_CHARACTERS else ()
     patterns = (pattern for role in roles for pattern in role.confirm)
     return next((p for p in patterns if any(re.fullmatch(p, form, re.IGNORECASE) for form in forms)), None)
+
+
+def _outside(fence: Sequence[str], stroke: Stroke, number: int) -> ToolError:
+    """The line is not quoted, since it may be a password."""
+    line = f"line {number}" if stroke.text else f"line {number}, a bare Enter,"
+    patterns = ", ".join(f"`{pattern}`" if pattern else "a bare Enter" for pattern in fence)
+    return ToolError("denied", f"{line} is not allowed, so nothing was typed; this role may type only: {patterns}")
 
 
 def _why_opaque(stroke: Stroke, encoding: str, half_typed: bool) -> str | None:

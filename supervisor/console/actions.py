@@ -1,21 +1,21 @@
 """What a page may ask for: some of the tools, as they are, and a few things of the console's own."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from keepline.protocol.errors import ToolError
-from keepline.supervisor.config.keys import BUILT_IN_ROLES
 from keepline.supervisor.console import activity, databases, deciding
 from keepline.supervisor.console.page import Page
 from keepline.supervisor.decoding import decode
 from keepline.supervisor.tools.pipeline import call_tool
 from keepline.supervisor.tools.table import TOOLS
 
-_TOOLS = ("telnet_history", "telnet_send", "telnet_disconnect", "sqlite_cancel", "fleet_stop")
-_BROWSING_TOOLS = ("sqlite_list_tables", "sqlite_describe_table", "sqlite_query")
+_TOOLS = (
+    *("telnet_history", "telnet_send", "telnet_disconnect", "fleet_stop"),
+    *("sqlite_list_tables", "sqlite_describe_table", "sqlite_query", "sqlite_cancel"),
+)
 _OWN: dict[str, tuple[type[Any], Callable[[Page, Any], Awaitable[object]]]] = {
     "decide": (deciding.Decide, deciding.decide),
     "older_activity": (activity.Older, activity.older),
@@ -25,10 +25,9 @@ _OWN: dict[str, tuple[type[Any], Callable[[Page, Any], Awaitable[object]]]] = {
 
 async def perform(page: Page, action: str, arguments: dict[str, Any]) -> object:
     """Raises `ToolError`."""
-    if action in _TOOLS or action in _BROWSING_TOOLS:
+    if action in _TOOLS:
         call = page.new_call()
-        if action in _BROWSING_TOOLS:  # as a viewer too, so that a mistyped path creates no file
-            call.caller = replace(page.caller, roles=(*page.caller.roles, BUILT_IN_ROLES["viewer"]))
+        call.may_create = False  # a mistyped path leaves no file
         return msgspec.Raw(await call_tool(call, TOOLS[action], arguments))
     if action not in _OWN:
         raise ToolError("invalid_argument", f'the console has no action "{action[:100]}"; reload the page')

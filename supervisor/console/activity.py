@@ -22,7 +22,7 @@ _Words = Annotated[str, Meta(max_length=200)]
 _OUTCOMES: dict[str, Callable[[AuditRecord], bool]] = {
     "any": lambda record: True,
     "ok": lambda record: record.outcome == "ok",
-    "failed": lambda record: record.outcome != "ok",
+    "failed": lambda record: record.outcome not in ("ok", "input_required"),
     "denied": lambda record: record.decision == "denied",
     "confirmed": lambda record: record.decision == "confirmed",
     "declined": lambda record: record.decision == "declined",
@@ -44,11 +44,9 @@ class Older(Arguments):
 
 
 def may_read(caller: Caller, record: AuditRecord) -> bool:
-    """A record names hosts and files, so a role that is kept from some sees only what was done in that role."""
-    has_tool = caller.may_call(record.tool, is_read_only=True)
-    if record.owner == caller.owner and record.role == caller.role_name:
-        return has_tool or record.decision == "denied"
-    return has_tool and not caller.is_kept_from_some_hosts and (caller.sees_all or record.owner == caller.owner)
+    if record.decision == "denied" and (record.owner, record.role) == (caller.owner, caller.role_name):
+        return True
+    return caller.may_oversee(record.owner, record.role, record.tool, record.target)
 
 
 async def feed(page: Page, view: Activity) -> None:

@@ -28,7 +28,8 @@ async def show_approvals(page: Page) -> None:
         shown = [
             {
                 "id": approval.id,
-                "owner": approval.owner,
+                "owner": approval.asker.owner,
+                "role": approval.asker.role_name,
                 "tool": approval.tool,
                 "question": approval.question,
                 "expires_at": approval.expires_at,
@@ -47,7 +48,7 @@ async def decide(page: Page, request: Decide) -> None:
         raise ToolError("invalid_argument", "that call no longer waits: it was decided, cancelled or timed out")
     call = page.new_call()
     # The question's first line names the target. The rest may hold values, which the audit log never does.
-    call.target, call.text = f"{approval.tool} by {approval.owner}", approval.question.partition("\n")[0]
+    call.target, call.text = f"{approval.tool} by {approval.asker.owner}", approval.question.partition("\n")[0]
     with guarded(call, TOOLS[approval.tool], "console_approve" if request.grant else "console_refuse"):
         if not approval.is_up_to(page.caller):
             raise ToolError("denied", f"the role {page.caller.role_name} only reads, so it may not decide")

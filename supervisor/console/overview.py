@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import trio
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from keepline.protocol.status import Status
 from keepline.supervisor.actors.session import Phase, Session
 from keepline.supervisor.console.page import Page
-from keepline.supervisor.tools.sessions import visible_sessions
+from keepline.supervisor.tools.sessions import summary_of, visible_sessions
 from keepline.supervisor.tools.status import server_status
 
 PAGE_ROWS = 50
@@ -30,24 +30,6 @@ class Overview(Struct, tag="overview"):
     offset: Annotated[int, Meta(ge=0)] = 0
 
 
-class SessionRow(Struct):
-    id: str
-    name: str
-    owner: str
-    state: Phase
-    host: str
-    port: int
-    device: str | None
-    pid: int | None
-    connected_at: float
-    received_bytes: int
-    sent_bytes: int
-    restarts: int
-    reconnects: int
-    is_busy: bool
-    close_reason: str | None
-
-
 async def feed(page: Page, view: Overview) -> None:
     """A role sees the branches whose tools it has."""
     sees_sessions, sees_pools = page.may_call("telnet_list"), page.may_call("server_status")
@@ -58,25 +40,10 @@ async def feed(page: Page, view: Overview) -> None:
         await trio.sleep(_REFRESH_S)
 
 
-def row_of(session_id: str, session: Session) -> SessionRow:
-    ring, settings, worker = session.ring, session.settings, session.worker
-    return SessionRow(
-        id=session_id,
-        name=settings.name,
-        owner=settings.owner,
-        state=session.phase,
-        host=settings.host,
-        port=settings.port,
-        device=settings.device,
-        pid=worker.pid if worker and not worker.ended.is_set() else None,
-        connected_at=ring.connected_at_ms / 1000,
-        received_bytes=ring.end,
-        sent_bytes=ring.sent_bytes,
-        restarts=ring.restarts,
-        reconnects=ring.reconnects,
-        is_busy=session.calls > 0,
-        close_reason=session.close_reason,
-    )
+def row_of(session_id: str, session: Session) -> dict[str, object]:
+    """What telnet_list gives, and what only the page shows."""
+    listed = structs.asdict(summary_of(session_id, session))
+    return listed | {"name": session.settings.name, "state": session.phase, "is_busy": session.calls > 0}
 
 
 def _sessions(page: Page, view: Overview) -> dict[str, object]:

@@ -68,7 +68,8 @@ async def _report_progress(call: Call, channel: Channel, token: str | int, ticki
             await trio.sleep(_PROGRESS_EVERY_S)
             await channel.has_room()
             elapsed_s = round(time.monotonic() - started_at, 2)
-            message = call.status or f"{call.tool} has run for {elapsed_s:.0f} s"
+            work = f"{call.tool} on {call.target}" if call.target else call.tool
+            message = call.status or f"{work} has run for {elapsed_s:.0f} s"
             if not ticking.cancel_called:
                 progress = {"progressToken": token, "progress": elapsed_s, "message": message}
                 await channel.notify("notifications/progress", progress)

@@ -27,8 +27,9 @@ async def complete(errand: Errand, params: types.CompleteRequestParams) -> types
             candidates = await _SOURCES[name][1](errand, (params.context and params.context.arguments) or {})
     last = typed.rpartition(",")[2].lstrip() if name == "devices" else typed
     before, wanted = typed.removesuffix(last), last.casefold()
+    unused = set(candidates) - {listed.strip() for listed in before.split(",")}
     found = sorted(
-        (candidate for candidate in set(candidates) if wanted in candidate.casefold()),
+        (candidate for candidate in unused if wanted in candidate.casefold()),
         key=lambda candidate: (not candidate.casefold().startswith(wanted), candidate),
     )
     values = [before + candidate for candidate in found[:_MOST_VALUES]]

@@ -97,7 +97,7 @@ class Call:
 
     async def confirm(self, question: str) -> None:
         """Returns once a person has said yes."""
-        self.status = "waiting for a person's yes"
+        self.decision, self.status = "asked", "waiting for a person's yes"
         if self.client.offers("elicitation"):
             try:
                 answer = await self.client.ask(
@@ -109,12 +109,8 @@ class Call:
                 ) from None
             content = answer.get("content")
             is_yes = answer.get("action") == "accept" and isinstance(content, dict) and content.get("confirm") is True
-        elif self.core.approvals.is_attended:
-            if (is_yes := await self.core.approvals.ask(self.owner, self.tool, question)) is None:
-                raise ToolError("declined", "this needs a person's yes, and nobody at the console gave one in time")
         else:
-            way_out = "use a client that supports elicitation, or have someone open `keepline console`"
-            raise ToolError("declined", f"this needs a person's yes, and nobody can be asked; {way_out}")
+            is_yes = await self.core.approvals.ask(self.caller, self.tool, self.target, question)
         if not is_yes:
             raise ToolError("declined", "the person who was asked said no; nothing was done")
         self.decision, self.status = "confirmed", ""

@@ -1,6 +1,8 @@
 """Every SQLite tool: the supervisor finds the file's queue and a worker, and asks a person where the role says so."""
 
 import os
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -13,6 +15,7 @@ from keepline.supervisor.logs import printable
 from keepline.supervisor.tools.call import Call
 
 _SHOWN_CHARACTERS = 20_000
+_SHOWN_ROWS = 10
 
 
 async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
@@ -69,10 +72,7 @@ def _in_words(request: DatabaseCall) -> str | None:
 
 
 def _question(call: Call, request: DatabaseCall, rehearsal: dict[str, object]) -> str:
-    given = {name: value for name, value in msgspec.to_builtins(request).items() if name not in ("db_path", "sql")}
-    shown = "\n".join(
-        filter(None, [getattr(request, "sql", None), msgspec.json.encode(given).decode() if given else ""])
-    )
+    shown = "\n".join(_spelled_out(msgspec.to_builtins(request)))
     if len(shown) > _SHOWN_CHARACTERS:
         shown = f"{shown[:_SHOWN_CHARACTERS]}\n… and {len(shown) - _SHOWN_CHARACTERS} more characters"
     effects = ["It cannot be rehearsed, so its effect is unknown."] if rehearsal.get("unrehearsed") else []
@@ -84,3 +84,18 @@ def _question(call: Call, request: DatabaseCall, rehearsal: dict[str, object]) -
         effects.append(f"It updates or deletes {rows} rows.")
     lines = "\n".join(printable(line.expandtabs(4)) for line in shown.replace("\r\n", "\n").split("\n"))
     return f"Allow {call.tool} on {printable(call.target or '')}?\n{' '.join(effects)}\n\n{lines}"
+
+
+def _spelled_out(arguments: dict[str, Any]) -> Iterator[str]:
+    """SQL as it was written, then an argument to a line. What may be long comes last, so that it hides nothing."""
+    if sql := arguments.get("sql"):
+        yield sql
+    for name, value in arguments.items():
+        if name not in ("db_path", "sql", "statements", "rows"):
+            yield f"{name}: {value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
+    for statement in arguments.get("statements", ()):
+        yield from _spelled_out(statement)
+    rows = arguments.get("rows", ())
+    yield from (msgspec.json.encode(row).decode() for row in rows[:_SHOWN_ROWS])
+    if len(rows) > _SHOWN_ROWS:
+        yield f"… and {len(rows) - _SHOWN_ROWS} more rows"

@@ -64,14 +64,14 @@ async def disconnect(call: Call, request: Disconnect) -> DisconnectResult:
 async def list_sessions(call: Call, request: ListSessions) -> ListSessionsResult:
     return ListSessionsResult(
         [
-            _summary(session_id, session)
+            summary_of(session_id, session)
             for session_id, session in visible_sessions(call.core, call.caller)
             if request.include_inactive or session.phase != "inactive"
         ]
     )
 
 
-def _summary(session_id: str, session: Session) -> SessionSummary:
+def summary_of(session_id: str, session: Session) -> SessionSummary:
     ring, settings, worker = session.ring, session.settings, session.worker
     return SessionSummary(
         session_id=session_id,

@@ -271,6 +271,7 @@ def test_sessions_devices_and_tables_are_completed_within_the_role(daemon, shop,
     assert completed(mcp, "keepline://sessions/{session_id}/screen", "session_id", "UP") == ["uplink"]
     assert completed(mcp, "troubleshoot_device", "device") == ["core1", "edge1"]
     assert completed(mcp, "audit_fleet", "devices", "core, ed") == ["core, edge", "core, edge1"]
+    assert completed(mcp, "audit_fleet", "devices", "edge1,ed") == ["edge1,edge"]
     assert completed(mcp, table, "table", "or", db_path=shop) == ["orders", "old_orders"]
     assert completed(mcp, table, "table", db_path=shop[:-1]) == [] and not os.path.exists(shop[:-1])
     (tmp_path / "inner").mkdir()

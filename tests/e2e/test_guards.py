@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import re
 import sqlite3
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -268,6 +270,20 @@ def test_destructive_sql_needs_a_yes(daemon, db_path, tmp_path, revision, tool, 
     assert all(text in person.questions[1] for text in (db_path, effect, arguments.get("sql", "")))
 
 
+def test_a_question_spells_out_statements_and_is_not_swamped_by_rows(daemon, db_path):
+    person = Person(agrees=False)
+    mcp = daemon.client(role="careful", offers={"elicitation": person})
+    statements = [{"sql": 'DELETE FROM "t"\nWHERE x > ?', "params": [0]}, {"sql": "DROP TABLE t"}]
+    mcp.error("sqlite_transaction", db_path=db_path, statements=statements)
+    mcp.error(
+        "sqlite_insert", db_path=db_path, table="t", rows=[{"id": n, "x": 0} for n in range(5000)], on_conflict="update"
+    )
+    script, rows = (question.partition("\n\n")[2].splitlines() for question in person.questions)
+    assert script == ['DELETE FROM "t"', "WHERE x > ?", "params: [0]", "DROP TABLE t"]
+    assert rows[:3] == ["table: t", "on_conflict: update", '{"id":0,"x":0}']
+    assert rows[12:] == ["… and 4990 more rows"]
+
+
 def test_small_changes_and_dry_runs_need_no_yes(daemon, db_path):
     mcp = daemon.client(role="careful")
     assert mcp.call("sqlite_delete", db_path=db_path, table="t", all_rows=True, dry_run=True)["changes"] == 4
@@ -425,6 +441,15 @@ def test_the_audit_log_says_who_did_what_and_holds_no_data(daemon, device, db_pa
     assert stat.S_IMODE((daemon.home.state / "audit.jsonl").stat().st_mode) == 0o600
 
 
+def test_the_audit_log_shows_a_bare_enter_and_a_question_that_got_no_answer(daemon, device, person):
+    mcp = daemon.client(MODERN, role="careful", offers={"elicitation": person})
+    session = mcp.connect(device(ROUTER))
+    mcp.call("telnet_send", session_id=session, key="enter")
+    mcp.submit("tools/call", name="telnet_send", arguments={"session_id": session, "command": "reload"}).message()
+    logged = [(record["text"], record["decision"]) for record in daemon.audit()[1:]]
+    assert logged == [("<enter>", "allowed"), ("reload", "asked")]
+
+
 def test_no_password_reaches_the_audit_log_a_question_or_the_status(daemon, device, person):
     mcp = daemon.client(role="careful", offers={"elicitation": person})
     session = mcp.connect(device(ROUTER), password="hunter-0", login=False)
@@ -470,3 +495,25 @@ def test_stdio_keeps_an_audit_log_only_if_the_config_asks(home):
     assert not (home.state / "audit.jsonl").exists()
     home.launch(config="[audit]\nenabled = true").call("server_status")
     assert json.loads((home.state / "audit.jsonl").read_text())["via"] == "stdio"
+
+
+def test_the_manuals_safe_start_allows_ordinary_work_and_no_more(home, device, person):
+    def clear(peer):
+        peer.send(b"Clear counters on this interface [confirm]")
+        peer.read_line()
+
+    box = device(router({b"clear counters Gi0/1": clear}))
+    manual = (Path(__file__).parents[2] / "docs" / "security.md").read_text("utf-8")
+    config = re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1].replace("10.20.0.0/16", "127.0.0.1")
+    home.env["CORE_PASSWORD"] = "stored-password"
+    config = config.replace('"10.20.0.1"', f'"127.0.0.1"\nport = {box.port}')
+    mcp = home.launch("--role", "agent", config=config, offers={"elicitation": person})
+    session = {"session_id": mcp.call("telnet_connect", device="core1")["session_id"]}
+    mcp.call("telnet_run", **session, command="show ip interface brief | include up")
+    assert person.questions == []
+    assert mcp.call("telnet_run", **session, command="clear counters Gi0/1")["status"] == "question"
+    assert mcp.call("telnet_run", **session, key="enter")["status"] == "done"
+    mcp.call("telnet_run", **session, command="show ru")
+    assert len(person.questions) == 2
+    for command in ("reload", "show log | redirect flash:x", "show log | include a | redirect flash:x"):
+        assert mcp.error("telnet_run", **session, command=command)["code"] == "denied"

@@ -121,7 +121,8 @@ function cells(record, opened, redraw) {
   ];
 }
 
-function outcome({ outcome: code }) {
+function outcome({ decision, outcome: code }) {
+  if (decision === "asked") return dot("warn", t("outcome_asked"));
   if (code === "ok") return dot("good", t("outcome_ok"));
   if (code === "denied" || code === "declined") return dot("warn", t(`outcome_${code}`));
   return dot(code === "cancelled" || code === "input_required" ? "plain" : "bad", el("span.mono", code));

@@ -40,6 +40,7 @@ function card(approval, isSettled) {
   const left = Math.max(0, Math.ceil(approval.expires_at - now()));
   const clock = `${Math.floor(left / 60)}:${String(left % 60).padStart(2, "0")}`;
   const [, question, text] = approval.question.match(/^(.*?)(?:\n\n(.*))?$/s);
+  const asker = t("askedBy", approval.owner, approval.role);
   function decide(grant) {
     document.querySelector("h1").focus({ preventScroll: true });
     request("decide", { id: approval.id, grant }).then(() => toast(t(grant ? "approved" : "refused")), toastFailure);
@@ -53,7 +54,7 @@ function card(approval, isSettled) {
     { "data-key": approval.id },
     el(
       "div.spread",
-      el("div.node", el("h2.mono", approval.tool), el("span.soft", exactly(t("askedBy", approval.owner)))),
+      el("div.node", el("h2.mono", approval.tool), el("span.soft", exactly(asker))),
       el("span.tag.warn", { role: "timer" }, t("timeLeft", clock)),
     ),
     el("p.question", { lang: "en" }, exactly(question.trimEnd())),

@@ -86,7 +86,7 @@ function sessionList({ rows, found, offset, page_rows: step }, turnTo) {
       "div.scrolls",
       table(
         columns,
-        rows.map((row) => [row.id, sessionCells(row)]),
+        rows.map((row) => [row.session_id, sessionCells(row)]),
       ),
     ),
     found > step && pager(t("range", count(offset + 1), count(end), count(found)), previous, next),
@@ -96,7 +96,7 @@ function sessionList({ rows, found, offset, page_rows: step }, turnTo) {
 function sessionCells(row) {
   const isConnected = row.state === "active";
   return [
-    el("a.name", { href: `#/session?${new URLSearchParams({ id: row.id })}` }, row.name),
+    el("a.name", { href: `#/session?${new URLSearchParams({ id: row.session_id })}` }, row.name),
     el("span.whole", { title: row.close_reason }, sessionState(row.state), row.is_busy && el("span.tag", t("inCall"))),
     exactly(row.owner),
     [
@@ -106,7 +106,7 @@ function sessionCells(row) {
     bytes(row.received_bytes),
     bytes(row.sent_bytes),
     el(row.restarts ? "span.tag.warn" : "span.soft", count(row.restarts)),
-    el("span.soft", isConnected ? duration(now() - row.connected_at) : "–"),
+    el("span.soft", isConnected ? duration(now() - Date.parse(row.connected_at) / 1000) : "–"),
     el("span.mono.soft", row.pid ?? "–"),
   ];
 }

@@ -60,7 +60,7 @@ const factsOf = (row) =>
     ["device", row.device],
     ["address", addressOf(row)],
     ["owner", row.owner],
-    ["connected", row.connected_at ? moment(row.connected_at * 1000) : null],
+    ["connected", Date.parse(row.connected_at) ? moment(row.connected_at) : null],
     ["received", bytes(row.received_bytes)],
     ["sent", bytes(row.sent_bytes)],
     ["restarts", count(row.restarts)],

@@ -37,3 +37,14 @@ def test_a_line_must_pass_every_role():
     assert needing_a_yes(roles, strokes_of("show version"), "utf-8", half_typed=False) == strokes_of("show version")
     with pytest.raises(ToolError, match="version"):
         needing_a_yes(roles, strokes_of("show run"), "utf-8", half_typed=False)
+
+
+def test_a_refusal_says_which_line_without_quoting_it():
+    def refusal(command):
+        with pytest.raises(ToolError) as refused:
+            needing_a_yes([Role(commands=["show .*"])], strokes_of(command), "utf-8", half_typed=False)
+        return refused.value.message
+
+    assert refusal("show a\nhunter2").startswith("line 2 is not allowed")
+    assert "hunter2" not in refusal("hunter2")
+    assert refusal("").startswith("line 1, a bare Enter,")

@@ -23,6 +23,7 @@ origins = ["https://tools.example"]
 approval_s = 3
 [roles.careful]
 confirm = ["reload.*"]
+confirm_rows = 0
 [roles.lab]
 hosts = ["192.0.2.0/24"]
 sees_all = true
@@ -217,6 +218,29 @@ def test_only_someone_who_may_decide_makes_a_call_wait_or_decides_it(daemon, dev
     call.value()
     last = [(record["tool"], record["via"], record["decision"]) for record in daemon.audit()[-2:]]
     assert last == [("console_approve", "console", "allowed"), ("telnet_send", "socket", "confirmed")]
+
+
+def test_a_person_neither_sees_nor_decides_a_call_on_a_host_or_file_beyond_their_limits(
+    daemon, device, sign_in, connect, tmp_path
+):
+    careful, inner = daemon.client(MODERN, role="careful"), tmp_path / "inner"
+    inner.mkdir()
+    careful.connect(device(router()), session_id="sw")
+    outside, inside = str(inner / ".." / "outside.db"), str(inner / "inside.db")
+    for path in (outside, inside):
+        careful.call("sqlite_execute", db_path=path, sql="CREATE TABLE t(a)")
+    connect(*sign_in("--role", "lab")).watch("overview", "sessions")
+    assert "nobody can be asked" in careful.error("telnet_send", session_id="sw", command="reload")["message"]
+
+    confined = connect(*sign_in("--root", inner))
+    records = confined.watch("activity", "activity", tool="sqlite_execute")["records"]
+    assert [record["target"] for record in records] == [inside]
+    assert "nobody can be asked" in careful.error("sqlite_execute", db_path=outside, sql="DROP TABLE t")["message"]
+    call = careful.start("sqlite_execute", db_path=inside, sql="DROP TABLE t")
+    [waiting] = confined.hear("approvals", lambda body: body["count"])["waiting"]
+    assert waiting["role"] == "careful"
+    confined.ask("decide", id=waiting["id"], grant=True)
+    call.value()
 
 
 def test_closing_the_page_stops_its_query(daemon, sign_in, connect, tmp_path):
