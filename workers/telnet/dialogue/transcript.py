@@ -69,6 +69,8 @@ class Transcript:
             self.position = self.line_start = earliest + line.read(earliest, start).rfind(b"\n") + 1
             self.advance(start)
             self.already_read = self.last
+            # Where the cursor was placed, several lines may have passed without a `\n`.
+            self.output, self.afterword, self.said, self.logs_since = Excerpt(self._max_bytes), None, "", 0
 
     def advance(self, end: int) -> str:
         """Takes the stream up to `end`, and returns the lines that this finishes, but for the echo."""

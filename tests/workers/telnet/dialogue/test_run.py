@@ -123,6 +123,8 @@ def test_a_statement_may_go_on_over_several_lines(connect, prompt, more):
 def test_a_device_may_place_the_cursor_instead_of_ending_lines(prompt, reply, cut):
     line = SimulatedLine(does(prompt, *[KEY] * 4, reply + prompt)(), cuts=[cut])
     assert outcome(line.run("ver")) == ("done", "one\ntwo") and line.took < 1
+    line.idle(1)
+    assert outcome(line.run()) == ("done", "")
 
 
 @pytest.mark.parametrize(
