@@ -19,6 +19,7 @@ from starlette.types import Receive, Scope, Send
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.events import log
 from keepline.supervisor.frontend import jsonrpc
+from keepline.supervisor.frontend.allowance import already_in_flight, check_batch, over_limits
 from keepline.supervisor.frontend.calls import failure
 from keepline.supervisor.frontend.jsonrpc import INVALID_REQUEST, Malformed, Message, RequestId
 from keepline.supervisor.frontend.link import LINK_IN_SCOPE, Context, Link
@@ -31,8 +32,6 @@ from keepline.supervisor.tools.table import TOOLS
 
 _SESSION_ID = b"mcp-session-id"
 _STARTED_IN_SCOPE = "keepline.started"
-_BATCH_REVISION = "2025-03-26"
-_MESSAGES_HELD = 4  # of the largest size
 # Hanging up is no cancellation before 2026-07-28, so a write goes on. These would consume, or work, for nobody.
 _POINTLESS_UNHEARD = {"telnet_read", "telnet_run", *(name for name, tool in TOOLS.items() if tool.is_read_only)}
 
@@ -152,10 +151,7 @@ class _TokenTransport:
         self, exchange: Exchange, session: _Session, values: list[Any], owed: list[RequestId]
     ) -> None:
         """The SDK takes one message to a request, so each gets its own, and their events share one stream."""
-        if session.revision != _BATCH_REVISION:
-            raise Malformed(INVALID_REQUEST, f"only revision {_BATCH_REVISION} has batches; send one message at a time")
-        if not 0 < len(values) <= (limit := self._keys.limits.calls_in_flight):
-            raise Malformed(INVALID_REQUEST, f"a batch holds 1 to {limit} messages (limits.calls_in_flight)")
+        check_batch(session.revision, len(values), self._keys.limits)
         writing = trio.StrictFIFOLock()
 
         async def write(data: bytes) -> None:
@@ -204,14 +200,9 @@ class _TokenTransport:
     def _refusal(self, session: _Session, message: Message) -> Message | None:
         if not _is_request(message):
             return None
-        request_id, limits = message["id"], self._keys.limits
-        if str(request_id) in map(str, session.in_flight):  # the SDK tells its streams apart by text
-            raise Malformed(INVALID_REQUEST, f"a request with the id {request_id!r} is already in flight")
-        if len(session.in_flight) >= limits.calls_in_flight:
-            reason = f"{limits.calls_in_flight} calls are in flight (limits.calls_in_flight); wait for some to finish"
-        elif self._held_bytes > _MESSAGES_HELD * limits.message_bytes:
-            reason = f"this token's calls hold {_MESSAGES_HELD} times limits.message_bytes; wait for some to finish"
-        else:
+        if str(request_id := message["id"]) in map(str, session.in_flight):  # the SDK tells its streams apart by text
+            raise already_in_flight(request_id)
+        if not (reason := over_limits(len(session.in_flight) + 1, self._held_bytes, self._keys.limits)):
             return None
         if message["method"] != "tools/call":
             return jsonrpc.error_reply(request_id, INVALID_REQUEST, reason)
