@@ -3,6 +3,7 @@
 A connection may open with one greeting of Keepline's own (see `daemon.local`); after `keepline/bind` it is plain MCP.
 """
 
+import contextlib
 import socket
 import sys
 import time
@@ -14,6 +15,7 @@ from keepline.protocol.sockets import short_path
 from keepline.supervisor.cli.options import Options, Refusal
 from keepline.supervisor.folders import named_config_file
 
+GONE = "the Keepline daemon went away during the call; sessions survive a restart, so check its effect, then call again"
 _START_WITHIN_S = 30
 _ENVELOPE = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 
@@ -26,6 +28,7 @@ class DaemonClient:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self.lines = connection.makefile("rb")
+        self.bound_by: Options | None = None
 
     def request(self, method: str, params: dict[str, Any]) -> Any:
         try:
@@ -36,7 +39,7 @@ class DaemonClient:
         except ConnectionError:
             line = b""
         if not line.endswith(b"\n"):
-            raise DaemonGone("the daemon went away before it answered; its log is in the state folder")
+            raise DaemonGone(GONE if method == "tools/call" else "the daemon went away before it answered; see its log")
         if "error" in (reply := msgspec.json.decode(line)):
             raise Refusal(reply["error"]["message"])
         return reply["result"]
@@ -44,6 +47,11 @@ class DaemonClient:
     def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         """The result or the error as JSON, and whether the call succeeded."""
         result = self.request("tools/call", {"name": tool, "arguments": arguments, "_meta": _ENVELOPE})
+        if is_postponed(result) and self.bound_by:
+            with contextlib.suppress(ConnectionError):
+                self.lines.read()  # once this daemon has hung up, a connection waits for its successor
+            with contextlib.closing(bound(require(self.bound_by), self.bound_by)) as successor:
+                return successor.call(tool, arguments)
         return result["content"][0]["text"], not result["isError"]
 
     def result(self, tool: str, **arguments: Any) -> Any:
@@ -55,6 +63,14 @@ class DaemonClient:
     def close(self) -> None:
         self.lines.close()
         self.socket.close()
+
+
+def is_postponed(result: Any) -> bool:
+    """Whether a restart ended this call before it had any effect, so that the next daemon should get it."""
+    try:
+        return bool(result["isError"] and msgspec.json.decode(result["content"][0]["text"])["error"]["call_again"])
+    except (LookupError, TypeError, ValueError):
+        return False
 
 
 def reach(options: Options) -> DaemonClient | None:
@@ -78,6 +94,7 @@ def require(options: Options) -> DaemonClient:
 
 def bound(daemon: DaemonClient, options: Options) -> DaemonClient:
     daemon.request("keepline/bind", options.narrowing())
+    daemon.bound_by = options
     return daemon
 
 

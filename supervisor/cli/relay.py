@@ -12,14 +12,11 @@ from typing import Any
 
 import msgspec
 
-from keepline.supervisor.cli.daemon_client import DaemonClient, bound, reach, reach_or_start
+from keepline.supervisor.cli.daemon_client import GONE, DaemonClient, bound, is_postponed, reach, reach_or_start
 from keepline.supervisor.cli.options import Options, Refusal
 
 _PIECE_BYTES = 32 << 20  # a longer line is passed on in pieces, for the daemon to refuse
-_GONE = (
-    "the Keepline daemon went away during the call; sessions survive a restart, so check its effect, then call again"
-)
-_LISTEN, _CANCELLED = "subscriptions/listen", "notifications/cancelled"
+_CALL, _LISTEN, _CANCELLED = "tools/call", "subscriptions/listen", "notifications/cancelled"
 _SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
 _RequestId = int | str | None
 
@@ -89,16 +86,16 @@ class _Relay:
     def _follow_restart(self, ended: "_Passage") -> None:
         """A client that only listens sends no next message. This starts no daemon, or none could be stopped."""
         with self._lock:
-            self._passage, listening = None, ended.give_up()
+            self._passage, carried = None, ended.give_up()
             with contextlib.suppress(Refusal):
                 if not (self._is_finishing or self._is_in_mid_line) and (daemon := reach(self._options)):
-                    self._resume(bound(daemon, self._options), listening)
+                    self._resume(bound(daemon, self._options), carried)
                     return
-            _fail(listening, _GONE, "unknown")
+            _fail(carried, GONE, "unknown")
 
-    def _resume(self, daemon: DaemonClient, listening: list[_Outline]) -> None:
+    def _resume(self, daemon: DaemonClient, carried: list[_Outline]) -> None:
         self._passage = _Passage(daemon, self._follow_restart)
-        self._passage.replay([*self._setup.values(), *listening])
+        self._passage.replay([*self._setup.values(), *carried])
 
     def _remember(self, message: _Outline) -> None:
         if message.method in ("initialize", "notifications/initialized", "logging/setLevel"):
@@ -117,6 +114,7 @@ class _Passage:
         self._in_flight: dict[_RequestId, _Outline] = {}
         self._replayed: dict[_RequestId, _Outline] = {}
         self._acknowledged: set[_RequestId] = set()  # the listening requests that the client knows to be open
+        self._postponed: list[_RequestId] = []  # the calls that a restart has handed back
         # Each daemon numbers its questions from 1, so a late yes to the last one's could be taken for this one's.
         self._questions: dict[_RequestId, _RequestId] = {}
         self.listener = threading.Thread(target=self._listen, args=(on_end,), daemon=True)
@@ -135,6 +133,7 @@ class _Passage:
             named = {}
             if message.method == _LISTEN:
                 self._acknowledged.add(message.id)
+            if message.method in (_LISTEN, _CALL):
                 self._in_flight[message.id], named = message, {"id": message.id}
             elif message.is_request:
                 named = {"id": next(_own_ids)}
@@ -157,13 +156,15 @@ class _Passage:
         self.listener.join()
 
     def give_up(self) -> list[_Outline]:
-        """Fails the calls in flight. The listening requests it returns, since another daemon can carry them on."""
+        """Fails the requests in flight, but for those that another daemon can carry on, which it returns."""
         self._daemon.close()
         for question_id in self._questions:
             _emit(_line({"method": _CANCELLED, "params": {"requestId": question_id}}))
-        listening = [self._in_flight.pop(key) for key in self._acknowledged if key in self._in_flight]
-        _fail([*self._in_flight.values()], _GONE, "unknown")
-        return listening
+        carried = [
+            self._in_flight.pop(key) for key in (*self._acknowledged, *self._postponed) if key in self._in_flight
+        ]
+        _fail([*self._in_flight.values()], GONE, "unknown")
+        return carried
 
     def _write(self, line: bytes) -> None:
         with contextlib.suppress(ConnectionError):  # the listener finds the end
@@ -180,6 +181,9 @@ class _Passage:
     def _for_the_client(self, line: bytes, message: _Outline) -> bytes:
         """What a replay is answered with becomes news of a change, which may have come while nobody listened."""
         if not message.method:
+            if (request := self._in_flight.get(message.id)) and _postpones(line, request):
+                self._postponed.append(message.id)
+                return b""
             self._in_flight.pop(message.id, None)
             self._acknowledged.discard(message.id)
             if replayed := self._replayed.pop(message.id, None):
@@ -208,6 +212,12 @@ def _outlines(line: bytes) -> list[_Outline]:
     return decoded if isinstance(decoded, list) else [decoded]
 
 
+def _postpones(line: bytes, request: _Outline) -> bool:
+    """A batch is answered as a whole, so a call in one is left for the client to make again."""
+    is_suspect = request.method == _CALL and line.startswith(b"{") and b"call_again" in line
+    return is_suspect and is_postponed(msgspec.json.decode(line).get("result"))
+
+
 def _with_id(line: bytes, old: _RequestId, new: _RequestId) -> bytes:
     try:
         value = msgspec.json.decode(line.removeprefix(b"\xef\xbb\xbf"))
@@ -227,7 +237,7 @@ def _fail(requests: list[_Outline], reason: str, outcome: str) -> None:
     error = msgspec.json.encode({"error": {"code": "worker_crashed", "message": reason, "outcome": outcome}}).decode()
     failure = {"content": [{"type": "text", "text": error}], "isError": True, "resultType": "complete"}
     for request in requests:
-        body = {"result": failure} if request.method == "tools/call" else {"error": {"code": -32000, "message": reason}}
+        body = {"result": failure} if request.method == _CALL else {"error": {"code": -32000, "message": reason}}
         _emit(_line({"id": request.id, **body}))
 
 

@@ -13,19 +13,22 @@ from keepline.supervisor.actors.launch import Launched
 from keepline.supervisor.cli.options import Options, Refusal
 from keepline.supervisor.core import Core, open_core
 from keepline.supervisor.daemon.local import LocalSocket
+from keepline.supervisor.daemon.places import hand_on_places, keep_places
 from keepline.supervisor.daemon.succession import SIGNALS, Successor
 from keepline.supervisor.events import log
 from keepline.supervisor.frontend.server import Frontend
 
 _LULL_WITHIN_S = 1
 _SETTLE_S = 5
+_TURN_S = 0.002
+_TURNS_TO_REPLY = 25  # of the event loop, for a reply to pass through any transport however busy the machine is
 
 
 class Daemon:
     def __init__(
         self, options: Options, caller: Caller, listeners: dict[str, socket.socket], successor: Successor
     ) -> None:
-        self._token_limits = Narrowing("/", read_only=options.read_only, tools=options.tools)  # type: ignore[arg-type]
+        self._limits = Narrowing("/", options.role, read_only=options.read_only, tools=options.tools)  # type: ignore[arg-type]
         self._caller = caller
         self._listeners = listeners
         self._successor = successor
@@ -53,11 +56,12 @@ class Daemon:
 
     async def _serve(self, core: Core) -> None:
         frontend, console_url = Frontend(core), None
+        keep_places(core)
         async with trio.open_nursery() as nursery:
             if self._listeners.keys() - {"local"}:
                 from keepline.supervisor.network.serving import Network
 
-                network = Network(frontend, self._listeners, self._token_limits)
+                network = Network(frontend, self._listeners, self._limits)
                 console_url = network.console_url if "http" in self._listeners else None
                 gc.freeze()  # as at start: the collector need never walk what was just imported
                 nursery.start_soon(network.serve)
@@ -66,12 +70,20 @@ class Daemon:
             sessions, path = len(core.registry.sessions), core.config.state.socket
             log.info("Keepline %s serves %s, with %d sessions adopted", VERSION, path, sessions)
             await self._leaving.wait()
-            with trio.move_on_after(_LULL_WITHIN_S):  # most calls are short, and need not be cut
-                await trio.sleep(0.01)
-                while any(core.token_calls.values()) and not self._is_stopping:
-                    await trio.sleep(0.002)
+            await self._wind_down(core)
             nursery.cancel_scope.cancel()
             local.hang_up()
+
+    async def _wind_down(self, core: Core) -> None:
+        with trio.move_on_after(_LULL_WITHIN_S):  # most calls are short, and need not be cut
+            await trio.sleep(0.01)
+            while any(core.token_calls.values()) and not self._is_stopping:
+                await trio.sleep(_TURN_S)
+        await core.fleets.interrupt()  # while their callers can still hear how far they got
+        if not self._is_stopping:
+            hand_on_places(core)
+        for _ in range(_TURNS_TO_REPLY):
+            await trio.sleep(_TURN_S)
 
     async def _hear(self, signals: AsyncIterator[int], nursery: trio.Nursery) -> None:
         async for number in signals:

@@ -26,7 +26,7 @@ from keepline.supervisor.tools.call import Call, Client
 from keepline.supervisor.tools.reading import most_bytes
 
 _AFTER_A_FAILURE = "not run, since the device had already failed"
-# A daemon that stops cancels its calls a moment before it stops their runs.
+# A server on stdio that stops cancels its calls a moment before it stops their runs.
 _TELL_APART_S = 0.2
 _MOST_PARSE_ERRORS = 10
 

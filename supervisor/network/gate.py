@@ -44,7 +44,7 @@ class Pass:
 
 class Gate:
     def __init__(self, config: Config, limits: Narrowing) -> None:
-        """`limits` are the daemon's own, which bind every token."""
+        """`limits` are the daemon's own. All but the role bind every token."""
         self._config = config
         self._limits = limits
         self._tokens: dict[str, Token] = {}

@@ -30,6 +30,7 @@ class Network:
         config = frontend.core.config
         self._frontend = frontend
         self._listeners = listeners
+        self._limits = limits
         self._keys = config.keys.network
         self._gate = Gate(config, limits)
         self._connections = Connections(config.keys, tls_context(self._keys))
@@ -41,7 +42,7 @@ class Network:
         """Made on first use, since most daemons never show it."""
         from keepline.supervisor.console.app import Console
 
-        return Console(self._frontend, is_secure=bool(self._keys.tls_cert))
+        return Console(self._frontend, is_secure=bool(self._keys.tls_cert), limits=self._limits)
 
     def console_url(self, caller: Caller) -> str:
         return f"{self._url('http')}{self._console.sign_in_path(caller)}"

@@ -17,7 +17,7 @@ from keepline.protocol.telnet import (
     check_credential,
 )
 from keepline.supervisor.actors.lifetime import is_worth_retrying, pauses
-from keepline.supervisor.actors.seats import Seat
+from keepline.supervisor.actors.seats import Attempt, Place, Seat
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.inventory import SECRET_NAMES, Device, no_such_device
 from keepline.supervisor.logs import iso_time
@@ -34,7 +34,9 @@ async def connect(call: Call, request: Connect) -> ConnectResult:
             "invalid_argument", "a device's secrets go to its stored address only; give device without port"
         )
     devices = select_devices(call, request.device) if request.device else []
-    session, login = await open_session(call, request, devices)
+    place = Place(call.owner, request.session_id, [device.name for device in devices])
+    with call.core.seats.attempting(place) as attempt:
+        session, login = await open_session(call, request, devices, attempt=attempt)
     settings = session.settings
     result = ConnectResult(settings.name, settings.host, settings.port, iso_time(settings.opened_at), settings.device)
     if login:
@@ -72,7 +74,12 @@ def select_devices(call: Call, pattern: str) -> list[Device]:
 
 
 async def open_session(
-    call: Call, request: Connect, devices: Sequence[Device], fleet: str | None = None, seat_wait_s: float = 0
+    call: Call,
+    request: Connect,
+    devices: Sequence[Device],
+    fleet: str | None = None,
+    seat_wait_s: float = 0,
+    attempt: Attempt | None = None,
 ) -> tuple[Session, LoginResult | None]:
     """Opens a session on one of `devices`, or else on the request's host, trying for as long as `wait_s` allows.
 
@@ -89,7 +96,7 @@ async def open_session(
         try:
             if devices:
                 call.report(f"waiting for a turn on {request.device}")
-                seat = await core.seats.take(devices, max(first.wait_s, seat_wait_s))
+                seat = await core.seats.take(devices, max(first.wait_s, seat_wait_s), attempt)
             backoff, untried = pauses(min(_LONGEST_RETRY_PAUSE_S, core.config.keys.telnet.max_backoff_s)), list(devices)
             while True:
                 settings, secrets = await _prepare(call, request, seat.device if seat else None, name)

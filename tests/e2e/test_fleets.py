@@ -14,6 +14,7 @@ from support.client import MODERN
 from support.devices import Device, router, saying
 from support.home import Home
 from support.inventory import entry, group
+from support.network import Served
 from support.waiting import eventually, free_port
 
 PASSWORD = "hunter2222"
@@ -353,3 +354,14 @@ def test_a_run_cut_short_is_marked_however_the_daemon_ends(home, device, tmp_pat
             home.run(how)
         assert statuses(db) == {"done": 2, "interrupted": 4}
         assert all(peer.ended.wait(30) for peer in box.peers) and not os.listdir(home.state / "fleets")
+
+
+def test_a_caller_hears_how_far_its_run_got_before_a_restart(home, device):
+    box = device(router(OUTPUTS))
+    served = Served(home, config=group("r", box.port, 3))
+    mcp = served.client("http", served.token("ci"), revision=MODERN)
+    running = mcp.start("fleet_run", devices=["r"], commands=["version", "hang"], db_path="cut.db")
+    eventually(lambda: typed(box, b"hang") == 3)
+    home.run("restart")
+    assert "restarted" in running.value()["stop_reason"]
+    assert statuses(str(home.state / "data" / "ci" / "cut.db")) == {"done": 3, "interrupted": 3}
