@@ -24,6 +24,7 @@ from keepline.protocol.ring import CHUNK_BYTES, Ring
 from keepline.protocol.session import Start
 from keepline.workers.recording.writer import Recorder, RecorderState
 from keepline.workers.telnet import counters
+from keepline.workers.telnet.colours import MAX_HELD_CODE_BYTES, ColourBlindMasker
 from keepline.workers.telnet.dialogue.queries import TerminalQueries
 from keepline.workers.telnet.masking import Masker, MaskState
 from keepline.workers.telnet.options import Negotiation
@@ -78,11 +79,13 @@ class Connection:
         self.state = state = _decode(self._committed) if self._committed else State()
         if is_new := state.connection != start.connection:
             self.state = State(start.connection, ring.end, recorder=state.recorder)
-        self._masker = Masker(msgspec.structs.astuple(start.secrets), settings.encoding, self.state.mask)
-        self._secrets_on_wire = [self._escaped(secret) for secret in self._masker.secrets]
+        masker = Masker(msgspec.structs.astuple(start.secrets), settings.encoding, self.state.mask)
+        self._masker = ColourBlindMasker(masker)
+        self._secrets_on_wire = [self._escaped(secret) for secret in masker.secrets]
         self._recorder = Recorder(settings, state.recorder, warn) if settings.recording else None
-        # The masker can add almost a whole secret, which it held back, to a chunk.
-        self._chunk_bytes = max(1, min(CHUNK_BYTES, ring.capacity) - max(map(len, self._masker.secrets)))
+        # The masker can add what it held back to a chunk.
+        most_held = max(map(len, masker.secrets)) + MAX_HELD_CODE_BYTES
+        self._chunk_bytes = max(1, min(CHUNK_BYTES, ring.capacity) - most_held)
         self._scratch = mmap.mmap(-1, CHUNK_BYTES, mmap.MAP_PRIVATE)  # costs only the pages that get used
         self._heard_at = self._written_at = self.now
         self._write_at = 0.0
@@ -230,7 +233,7 @@ class Connection:
         if self.close_reason:
             return math.inf
         now, times = self.now, [math.inf]
-        if self._masker.is_holding:
+        if self._masker.held_bytes:
             times.append(release_at := self._heard_at + _MASK_HOLD_S)
             if now >= release_at:
                 self.commit(self._masker.release())
@@ -252,7 +255,7 @@ class Connection:
         if answers and state.outbox.size + len(answers) <= _MAX_OUTBOX_BYTES + _MAX_ANSWER_BYTES:
             state.outbox.parcels.append(Parcel(answers))
         if mark is not None:
-            state.prompt_mark = self.ring.end + state.mask.matched - state.mask.shown + mark
+            state.prompt_mark = self.ring.end + self._masker.held_bytes + mark
         return self._masker.feed(data)
 
     def _catch_up(self, device: socket.socket) -> None:

@@ -16,6 +16,9 @@ class MaskState(Struct, array_like=True):
     matched: int = 0
     shown: int = 0  # how many of those are in the ring already
     echoing: int | None = None  # a secret that was typed on the present line
+    # For `colours`: what is held back, as lengths of text and the codes between them; and a code cut short.
+    layout: list[int | bytes] = []
+    open_code: bytes = b""
 
 
 class Masker:
@@ -25,13 +28,13 @@ class Masker:
         self._always = [n for n, secret in enumerate(secrets) if len(secret or "") >= ALWAYS_MASKED_CHARACTERS]
 
     @property
-    def is_holding(self) -> bool:
-        return self.state.matched > self.state.shown
+    def is_watching(self) -> bool:
+        return bool(self._always) or self.state.echoing is not None
 
     def feed(self, data: bytes) -> bytes:
         """What may be shown now. A tail that could be the start of a secret is held back."""
         state = self.state
-        if not self._always and state.echoing is None:
+        if not self.is_watching:
             return data
         plain = self.secrets[state.secret][: state.matched] + data
         masked, spans = self._starred(plain)
