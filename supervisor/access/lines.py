@@ -9,6 +9,7 @@ from keepline.protocol.errors import ToolError
 from keepline.supervisor.config.keys import Role
 
 _MAX_GUARDED_CHARACTERS = 4096
+_LOGIN = "login"
 # A device that strips the eighth bit takes 0x8d for Enter, so such bytes count as control characters too.
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f-\x9f\xff]")
 
@@ -28,6 +29,11 @@ class Stroke(NamedTuple):
         if self.key:
             return f"<{self.key}>"
         return (self.text or "<enter>") if self.is_entered else f"{self.text}<no Enter>"
+
+
+def login_stroke(username: str | None) -> Stroke:
+    """A caller can choose the name and make an echo look like the question, so a login may type anything."""
+    return Stroke(is_entered=False, key=f"{_LOGIN} as {username}" if username else _LOGIN)
 
 
 def strokes_of(command: str | None, key: str | None = None, *, enter: bool = True) -> list[Stroke]:
@@ -83,6 +89,8 @@ def _outside(fence: Sequence[str], stroke: Stroke, number: int) -> ToolError:
 
 
 def _why_opaque(stroke: Stroke, encoding: str, half_typed: bool) -> str | None:
+    if stroke.key and stroke.key.startswith(_LOGIN):
+        return "no login in mid-session; let telnet_connect log in"
     if stroke.key:
         return "no key but enter and ctrl-c"
     if not stroke.is_entered:

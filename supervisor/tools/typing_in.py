@@ -9,7 +9,7 @@ from keepline.protocol.dialogue import Answer, Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Send
-from keepline.supervisor.access.lines import Stroke, needing_a_yes, strokes_of, strokes_of_run
+from keepline.supervisor.access.lines import Stroke, login_stroke, needing_a_yes, strokes_of, strokes_of_run
 from keepline.supervisor.access.secrecy import without_secrets
 from keepline.supervisor.actors.session import NoWorker, Session
 from keepline.supervisor.logs import printable
@@ -45,7 +45,8 @@ async def run(call: Call, request: Run) -> msgspec.Raw | RunResult:
     if request.platform:
         call.core.config.platform(request.platform)
     with session.in_use():
-        passed = await _guard(call, session, strokes_of_run(request.command, request.key, None), request.answers or ())
+        lines = strokes_of_run(request.command, request.key, None)
+        passed = await _guard(call, session, lines, request.answers or (), logs_in=request.login)
         return await _run_in_turn(call, session, request, passed)
 
 
@@ -86,9 +87,13 @@ class _Ending(msgspec.Struct):
     answered: list[int] | None = None
 
 
-async def _guard(call: Call, session: Session, lines: list[Stroke], answers: Sequence[Answer] = ()) -> _Passed:
+async def _guard(
+    call: Call, session: Session, lines: list[Stroke], answers: Sequence[Answer] = (), *, logs_in: bool = False
+) -> _Passed:
     secrets, onto = msgspec.structs.astuple(session.secrets), unfinished_line(session)
     text = TypedText(session, call.caller.roles, lines, answers, lambda typed: without_secrets(typed, secrets))
+    if logs_in:
+        text.strokes.append(login_stroke(session.settings.username))
     call.text = text.for_the_log()
     if needing_a_yes(call.caller.roles, text.strokes, session.settings.encoding, half_typed=onto is not None):
         place = f"session {session.settings.name} ({place_of(session)})"

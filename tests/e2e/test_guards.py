@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.client import MODERN
-from support.devices import Device, echoing, router
+from support.devices import Device, echoing, router, saying
 from support.eras import Person, both_eras, calling, naming_roots
 from support.shared_daemon import SharedDaemon, for_one_test
 from support.waiting import eventually
@@ -164,6 +164,17 @@ def test_a_yes_cannot_be_replayed_moved_or_given_unasked(daemon, device, person)
     assert send("reload", **yes)["structuredContent"] == {"bytes_sent": 8}
     assert send("reload", **yes)["resultType"] == "input_required"
     assert typed_on(daemon.client(), session, box) == b"reload\r\n"
+
+
+def test_a_login_in_mid_session_cannot_type_a_line_past_the_rules(daemon, device):
+    person, box = Person(agrees=False), device(saying(b"r1#show login:"))
+    run = {"session_id": daemon.client().connect(box, username="reload", password="x", login=False), "login": True}
+    assert daemon.client(role="looker").error("telnet_run", **run)["code"] == "denied"
+    assert (
+        daemon.client(role="careful", offers={"elicitation": person}).error("telnet_run", **run)["code"] == "declined"
+    )
+    assert person.questions[0].endswith("<login as reload>")
+    assert box.peer().typed == b""
 
 
 @both_eras
