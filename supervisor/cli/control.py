@@ -49,7 +49,7 @@ def restart(options: Options) -> int:
     with contextlib.suppress(ConnectionError):
         daemon.lines.read()  # it closes with the old process
     sessions = bound(require(options), options).result("server_status")["sessions"]
-    print(f"keepline: restarted, with {sessions} sessions", file=sys.stderr)
+    print(f"keepline: restarted, with {sessions} session{'s' * (sessions != 1)}", file=sys.stderr)
     return 0
 
 

@@ -68,7 +68,7 @@ class Daemon:
             local = LocalSocket(frontend, self._caller, self.restart, console_url)
             nursery.start_soon(local.serve, self._listeners["local"])
             sessions, path = len(core.registry.sessions), core.config.state.socket
-            log.info("Keepline %s serves %s, with %d sessions adopted", VERSION, path, sessions)
+            log.info("Keepline %s serves %s; sessions adopted: %d", VERSION, path, sessions)
             await self._leaving.wait()
             await self._wind_down(core)
             nursery.cancel_scope.cancel()
