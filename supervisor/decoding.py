@@ -88,6 +88,8 @@ def _from_text(text: str, info: inspect.Type) -> Any:
             is_list_of_text = isinstance(info, inspect.ListType) and isinstance(bare(info.item_type), inspect.StrType)
             if is_list_of_text and not text.lstrip().startswith("["):
                 return [text]
+        case inspect.UnionType(types=(inspect.ListType() as items, inspect.LiteralType(values=words), *_)):
+            return text if text in words else _from_text(text, items)
     return text
 
 

@@ -59,7 +59,7 @@ class AuditKeys(Section):
 class ServerKeys(Section):
     log_format: Literal["text", "json"] = "text"
     direct_calls: bool = True
-    node: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,32}$")] | None = None
+    node: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,32}\Z")] | None = None
     orphan_s: _Seconds = 3600
     approval_s: _Seconds = 300
 
@@ -93,7 +93,7 @@ class Role(Section):
         for pattern in (*(self.commands or ()), *self.confirm):
             try:
                 re.compile(pattern)
-            except re.error as error:
+            except (re.error, OverflowError, RecursionError) as error:
                 raise ValueError(f'"{pattern}" is not a valid regular expression: {error}') from None
 
 

@@ -22,6 +22,11 @@ def test_a_config_saved_on_windows_reads_the_same(load, tmp_path, encoding):
     assert [device.connect.host for device in config.inventory.select("core")] == ["192.0.2.1"]
 
 
+def test_one_root_needs_no_brackets(load, tmp_path):
+    keys = load('[sqlite]\nroots = "data"\n[roles.noc]\nroots = "client"').keys
+    assert (keys.sqlite.roots, keys.roles["noc"].roots) == ([str(tmp_path / "data")], "client")
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -31,6 +36,8 @@ def test_a_config_saved_on_windows_reads_the_same(load, tmp_path, encoding):
         ('[telnet]\nallow_hosts = ["10.0.0.0/99"]', "10.0.0.0/99"),
         ("[roles.noc]\ncomands = []", 'unknown key "roles.noc.comands"; did you mean "commands"?'),
         ('[roles.noc]\ncommands = ["show ("]', 'roles.noc: "show (" is not a valid regular expression'),
+        ('[roles.noc]\nconfirm = ["a{99999999999}"]', "is not a valid regular expression"),
+        ('[server]\nnode = "a\\n"', "server.node"),
         ("[roles.admin]", "built in"),
         ("[telnet]\nrecord =\xa0true", "no-break space"),
         ("```toml\n[telnet]\n```", "``` lines"),
