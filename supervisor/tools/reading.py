@@ -20,12 +20,14 @@ R = TypeVar("R", ReadResult, RunResult)
 
 _TEXT_JOB_S = 30
 # JSON writes a control character in six bytes, and base64 may go beside it.
-_WORST_GROWTH = 8
+_RAW_GROWTH = 8
+# Clean text doubles at worst, and a run has `unread` beside its output.
+_CLEAN_GROWTH = 4
 
 
 async def read(call: Call, request: Read) -> msgspec.Raw | ReadResult:
     session = find(call, request.session_id)
-    request.max_bytes = most_bytes(call, request.max_bytes)
+    request.max_bytes = most_bytes(call, request.max_bytes, _RAW_GROWTH)
     with session.in_use():
         async with session.reads:
             await call.client.has_room()
@@ -57,9 +59,9 @@ async def wait_for_output(session: Session, position: int, wait_s: float) -> Non
             await session.changed()
 
 
-def most_bytes(call: Call, wanted: int | None) -> int:
+def most_bytes(call: Call, wanted: int | None, growth: int = _CLEAN_GROWTH) -> int:
     """Few enough that the result is sure to fit, since it is consumed before it is measured."""
-    most = max(1, (call.core.config.keys.limits.result_bytes - 512) // _WORST_GROWTH)
+    most = max(1, (call.core.config.keys.limits.result_bytes - 512) // growth)
     return min(wanted or most, most)
 
 

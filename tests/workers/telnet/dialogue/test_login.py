@@ -116,6 +116,12 @@ def test_a_login_ends_at_a_prompt_that_starts_with_a_sign(prompt):
     assert SimulatedLine(guarded(cli(prompt=prompt.encode())), **OPS).log_in().prompt == prompt.strip()
 
 
+@pytest.mark.parametrize("platform", ["generic", "cisco_ios"])
+def test_a_banner_with_no_line_end_may_run_into_the_prompt(platform):
+    line = SimulatedLine(after(b"** ALL ACCESS IS LOGGED! **", then=cli()), platform=platform)
+    assert line.log_in().prompt.endswith("r1#")
+
+
 def test_a_silent_console_behind_the_greeting_of_ser2net_is_woken():
     greeting = b"\r\nser2net port telnet,7001 device serialdev, /dev/ttyS0 [115200N81] (Debian GNU/Linux)\r\n\r\n"
     line = SimulatedLine(after(greeting, KEY, then=guarded(cli())), **OPS)
