@@ -47,5 +47,6 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     import difflib  # only a failing call pays for it
 
     by_folded = {name.casefold(): name for name in known}
-    nearest = difflib.get_close_matches(wrong[:200].casefold(), by_folded, n=1)
-    return f'; did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
+    near = difflib.get_close_matches(wrong := wrong[:200].casefold(), by_folded)
+    near.sort(key=lambda name: sorted(name) != sorted(wrong))  # difflib thinks little of swapped letters
+    return f'; did you mean "{by_folded[near[0]]}"?' if near else ""

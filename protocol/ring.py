@@ -57,6 +57,7 @@ class Ring:
     logged_in = _Word(15)  # the last connection that was made ready for callers
     half_typed = _Word(16)  # whether a caller has left a line unfinished
     reconnects = _Word(17)
+    dropped_at_ms = _Word(18)  # of a gap that is still open, which may outlast the supervisor
     # The worker's.
     writer_pid = _Word(20)
     typing_request = _Word(21)  # no later request has had a byte reach the device

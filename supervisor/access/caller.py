@@ -155,5 +155,5 @@ def token_caller(config: Config, name: str, role_name: str, via: str) -> Caller:
     # A remote client's word on its roots can narrow where it goes, and never widen it.
     if not any(isinstance(roots, list) for roots in root_limits):
         config.state.make(config.state.data, own_folder)
-        root_limits = ([own_folder], None)
+        root_limits = ([own_folder], *root_limits)
     return Caller(config, name, role_name, (role,), root_limits, own_folder, via)

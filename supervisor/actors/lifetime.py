@@ -60,8 +60,9 @@ async def _keep_connected(session: Session, keys: TelnetKeys) -> None:
         connected_at = trio.current_time()
         while session.phase != "reconnecting":
             await session.changed()
-        dropped_at = trio.current_time()
-        if dropped_at - connected_at > _STEADY_AFTER_S:  # a line that accepts and hangs up is still backed off from
+        session.ring.dropped_at_ms = session.ring.dropped_at_ms or round(time.time() * 1000)
+        # A line that accepts and hangs up is still backed off from.
+        if trio.current_time() - connected_at > _STEADY_AFTER_S:
             backoff = pauses(keys.max_backoff_s)
         try:
             await trio.sleep(next(backoff))
@@ -69,7 +70,7 @@ async def _keep_connected(session: Session, keys: TelnetKeys) -> None:
                 await trio.sleep(next(backoff))
         except NoWorker:
             return
-        gap_s = trio.current_time() - dropped_at
+        gap_s, session.ring.dropped_at_ms = time.time() - session.ring.dropped_at_ms / 1000, 0
         session.ring.gap_ms += max(1, round(gap_s * 1000))
         session.ring.reconnects += 1
         session.enter("active")

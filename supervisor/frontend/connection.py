@@ -32,6 +32,7 @@ from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.events import log
 from keepline.supervisor.frontend import jsonrpc
+from keepline.supervisor.frontend.allowance import already_in_flight, check_batch, over_limits
 from keepline.supervisor.frontend.asking import KnownRoots
 from keepline.supervisor.frontend.calls import answer_call, failure
 from keepline.supervisor.frontend.jsonrpc import INVALID_REQUEST, Malformed, Message, Oversized, RequestId, error_reply
@@ -41,8 +42,6 @@ from keepline.supervisor.tools.call import ClientRefused
 from keepline.supervisor.tools.table import TOOLS
 
 GRACE_AT_END_S = 5
-_BATCH_REVISION = "2025-03-26"
-_MESSAGES_HELD = 4  # of the largest size
 _SPARE_TASKS = 8
 _PLAIN_PARAMS = {"name", "arguments", "_meta"}
 _encode = msgspec.json.Encoder().encode
@@ -178,10 +177,7 @@ class Connection:
             self.write(reply)
 
     async def _receive_batch(self, messages: list[Any], size: int) -> None:
-        if self._revision != _BATCH_REVISION:
-            raise Malformed(INVALID_REQUEST, f"only revision {_BATCH_REVISION} has batches; send one message to a line")
-        if not 0 < len(messages) <= (limit := self._keys.limits.calls_in_flight):
-            raise Malformed(INVALID_REQUEST, f"a batch holds 1 to {limit} messages (limits.calls_in_flight)")
+        check_batch(self._revision, len(messages), self._keys.limits)
         batch = _Batch()
         for message in messages:
             try:
@@ -211,7 +207,7 @@ class Connection:
 
     async def _receive_request(self, message: Message, params: dict[str, Any], request: _InFlight) -> None:
         if (request_id := message["id"]) in self._in_flight:
-            raise Malformed(INVALID_REQUEST, f"a request with the id {request_id!r} is already in flight")
+            raise already_in_flight(request_id)
         meta = {} if params.get("_meta") is None else params["_meta"]
         if self._is_modern is None:
             self._is_modern = request.method != "initialize" and isinstance(meta, dict) and _has_envelope(meta)
@@ -219,7 +215,7 @@ class Connection:
             request.batch.open += 1
         self._in_flight[request_id] = request
         self._held_bytes += request.size
-        if refusal := self._over_limits():
+        if refusal := over_limits(len(self._in_flight), self._held_bytes, self._keys.limits):
             if request.method == "tools/call":
                 self._settle_call(request_id, failure(ToolError("limit_exceeded", refusal)))
             else:
@@ -236,14 +232,6 @@ class Connection:
                 await self._settled.park()
             if self._revision and isinstance(offered := params.get("capabilities"), dict):
                 self._capabilities = offered
-
-    def _over_limits(self) -> str | None:
-        limits = self._keys.limits
-        if len(self._in_flight) > limits.calls_in_flight:
-            return f"{limits.calls_in_flight} calls are in flight (limits.calls_in_flight); wait for some to finish"
-        if self._held_bytes > _MESSAGES_HELD * limits.message_bytes:
-            return f"the calls in flight hold {_MESSAGES_HELD} times limits.message_bytes; wait for some to finish"
-        return None
 
     def _is_plain_call(self, params: dict[str, Any], meta: object) -> bool:
         name = params.get("name")

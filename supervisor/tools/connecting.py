@@ -22,6 +22,7 @@ from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.inventory import SECRET_NAMES, Device, no_such_device
 from keepline.supervisor.logs import iso_time
 from keepline.supervisor.tools.call import Call
+from keepline.supervisor.tools.sessions import place_of
 
 _AS_GIVEN = [name for name in Connect.__struct_fields__ if name in Settings.__struct_fields__]
 _LONGEST_RETRY_PAUSE_S = 2
@@ -38,6 +39,7 @@ async def connect(call: Call, request: Connect) -> ConnectResult:
     with call.core.seats.attempting(place) as attempt:
         session, login = await open_session(call, request, devices, attempt=attempt)
     settings = session.settings
+    call.target = f"{settings.name} ({place_of(session)})"
     result = ConnectResult(settings.name, settings.host, settings.port, iso_time(settings.opened_at), settings.device)
     if login:
         result.output, result.prompt, result.platform = login.output, login.prompt, login.platform

@@ -438,7 +438,7 @@ def test_the_audit_log_says_who_did_what_and_holds_no_data(daemon, device, db_pa
     assert [
         [record.get(key) for key in ("role", "tool", "target", "text", "decision", "outcome")] for record in records
     ] == [
-        ["careful", "telnet_connect", place, None, "allowed", "ok"],
+        ["careful", "telnet_connect", f"r1 ({place})", None, "allowed", "ok"],
         ["careful", "telnet_run", f"r1 ({place})", "reload", "confirmed", "ok"],
         ["careful", "sqlite_execute", db_path, "DROP TABLE t", "declined", "declined"],
         ["careful", "sqlite_query", db_path, "SELECT ?", "allowed", "ok"],

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from support.devices import router
@@ -95,3 +96,16 @@ def test_a_ci_farm_through_a_restart(home, device):
     with ThreadPoolExecutor(10) as jobs:
         assert list(jobs.map(job, [home.launch("relay") for _ in range(10)])) == ["pass"] * 10
     assert mcp.call("telnet_connect", device=abandoned["device"], wait_s=50)["device"] == "b3"
+
+
+def test_a_gap_that_spans_a_restart_is_reported_whole(home, device):
+    mcp, box = home.launch("relay", config="[telnet]\nmax_backoff_s = 0.05"), device(router())
+    session = mcp.connect(box, reconnect=True)
+    box.close()
+    eventually(lambda: mcp.session(session).get("reconnecting"))
+    away_since = time.time()
+    home.run("restart")
+    away_s = time.time() - away_since
+    device(router(), port=box.port)
+    eventually(lambda: mcp.session(session)["active"])
+    assert mcp.call("telnet_read", session_id=session)["gap_s"] >= away_s
