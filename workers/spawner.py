@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Fork, Request, WorkerKind
+from keepline.protocol.messages import Fork, FromWorker, Request, WorkerKind
 from keepline.workers.pipe import Operations, Pipe, failure, reply
 from keepline.workers.sqlite import worker as sqlite_worker
 from keepline.workers.telnet import worker as telnet_worker
@@ -48,14 +48,17 @@ def main(pipe: int, lifeline: int) -> None:
                 pid = os.fork()
             except OSError as error:
                 message = f"the system would not start another process ({error.strerror}); close some sessions"
-                supervisor.send(failure(request.id, ToolError("limit_exceeded", f"{message}, or raise `ulimit -u`")))
+                answer: FromWorker = failure(
+                    request.id, ToolError("limit_exceeded", f"{message}, or raise `ulimit -u`")
+                )
             else:
                 if not pid:
                     supervisor.socket.close()
                     os.close(lifeline)
                     _become_worker(order, supervisor.descriptors)
-                supervisor.send(reply(request.id, pid))
-            supervisor.close_descriptors()
+                answer = reply(request.id, pid)
+            supervisor.close_descriptors()  # first: while a copy of its pipe is open, a worker's death cannot be seen
+            supervisor.send(answer)
 
 
 def _become_worker(order: Fork, descriptors: list[int]) -> NoReturn:

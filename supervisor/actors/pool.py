@@ -119,7 +119,9 @@ class Pool:
         """Workers get a moment to undo what they were doing, and to close their files."""
         workers = list(self.workers)
         self._idle.clear()
-        self._busy.clear()
+        while self._busy:
+            shift = self._busy.popitem()[1]
+            self._finish(shift.job, _loss(shift, is_committing=True), was_running=True)
         self.max_workers = 0
         for worker in workers:
             worker.dismiss()

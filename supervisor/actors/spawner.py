@@ -28,17 +28,19 @@ def within_system_limits() -> Iterator[None]:
     """Running out of descriptors, processes, threads or memory refuses one call."""
     try:
         yield
-    except OSError as error:
-        if error.errno not in _EXHAUSTED:
-            raise
-        raise _limit_reached(error.strerror, "-u" if error.errno == errno.EAGAIN else "-n") from None
-    except RuntimeError as error:
-        if "new thread" not in str(error):  # Python gives this failure no type of its own
-            raise
-        raise _limit_reached(str(error), "-u") from None
+    except (OSError, RuntimeError) as error:
+        if refusal := exhaustion(error):
+            raise refusal from None
+        raise
 
 
-def _limit_reached(cause: str | None, flag: str) -> ToolError:
+def exhaustion(error: Exception) -> ToolError | None:
+    if isinstance(error, OSError) and error.errno in _EXHAUSTED:
+        cause, flag = error.strerror, "-u" if error.errno == errno.EAGAIN else "-n"
+    elif isinstance(error, RuntimeError) and "new thread" in str(error):  # Python gives this no type of its own
+        cause, flag = str(error), "-u"
+    else:
+        return None
     message = f"the system's limit is reached ({cause}); close some sessions, or raise `ulimit {flag}`"
     return ToolError("limit_exceeded", message)
 

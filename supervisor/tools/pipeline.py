@@ -10,6 +10,7 @@ import msgspec
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.audit import AUDIT_VERSION, MAX_TEXT_CHARACTERS, AuditRecord
 from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.actors.spawner import exhaustion
 from keepline.supervisor.decoding import decode
 from keepline.supervisor.events import log
 from keepline.supervisor.logs import iso_time
@@ -71,6 +72,9 @@ def guarded(call: Call, tool: Tool, name: str | None = None) -> Iterator[None]:
         outcome = "input_required"
         raise
     except Exception as error:
+        if refusal := exhaustion(error):
+            outcome = refusal.code
+            raise refusal from None
         log.exception("%s failed", call.tool)
         outcome = "internal_error"
         raise ToolError("internal_error", "a fault in Keepline; the server's log has it") from error
