@@ -151,7 +151,7 @@ def local_caller(config: Config, limits: Narrowing, via: str) -> Caller:
 def token_caller(config: Config, name: str, role_name: str, via: str) -> Caller:
     """Raises `ConfigError` for a role that no longer exists."""
     role, own_folder = config.role(role_name), os.path.join(config.state.data, name)
-    root_limits = (config.keys.sqlite.roots, role.roots)
+    root_limits: tuple[Roots, ...] = (config.keys.sqlite.roots, role.roots)
     # A remote client's word on its roots can narrow where it goes, and never widen it.
     if not any(isinstance(roots, list) for roots in root_limits):
         config.state.make(config.state.data, own_folder)
