@@ -14,11 +14,11 @@ from keepline.supervisor.access.approvals import Approvals
 from keepline.supervisor.access.audit import AuditLog, AuditRecord
 from keepline.supervisor.actors.adoption import adopt_all
 from keepline.supervisor.actors.backlog import Housekeeping, Job
+from keepline.supervisor.actors.keeper import Surroundings
 from keepline.supervisor.actors.launch import Launched
 from keepline.supervisor.actors.pool import Pool
 from keepline.supervisor.actors.registry import Registry
 from keepline.supervisor.actors.seats import Seats
-from keepline.supervisor.actors.session import Surroundings
 from keepline.supervisor.actors.spawner import Spawner
 from keepline.supervisor.config.loading import Config
 from keepline.supervisor.config.secrets import SecretReader

@@ -17,9 +17,10 @@ from keepline.protocol.frames import FrameReader
 from keepline.protocol.ring import UnknownFormat
 from keepline.protocol.session import HANDOVER_VERSION, Handover
 from keepline.protocol.sockets import peer_pid, short_path
+from keepline.supervisor.actors.keeper import Surroundings
 from keepline.supervisor.actors.registry import Registry
 from keepline.supervisor.actors.seats import Seat
-from keepline.supervisor.actors.session import Session, Surroundings
+from keepline.supervisor.actors.session import Session
 from keepline.supervisor.events import log
 
 _AT_ONCE = 16

@@ -9,7 +9,8 @@ import trio
 from keepline.protocol.dialogue import Login
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.actors.dial import dial
-from keepline.supervisor.actors.session import NoWorker, Session
+from keepline.supervisor.actors.keeper import NoWorker
+from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.keys import TelnetKeys
 
 _FIRST_PAUSE_S = 0.1

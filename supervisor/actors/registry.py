@@ -15,8 +15,9 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.ring import Ring
 from keepline.protocol.session import Secrets, Settings
 from keepline.supervisor.actors.dial import dial
+from keepline.supervisor.actors.keeper import NoWorker, Surroundings
 from keepline.supervisor.actors.lifetime import attend
-from keepline.supervisor.actors.session import NoWorker, Session, Surroundings, now_ms
+from keepline.supervisor.actors.session import Session, now_ms
 from keepline.supervisor.actors.spawner import within_system_limits
 
 Key = tuple[str, str]

@@ -10,7 +10,8 @@ from keepline.protocol.dialogue import Login, Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Connect, Send
-from keepline.supervisor.actors.session import NoWorker, Session
+from keepline.supervisor.actors.keeper import NoWorker
+from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.fleet.passwords import Passwords, Trial
 from keepline.supervisor.tools.call import Call

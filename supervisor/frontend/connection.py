@@ -1,31 +1,22 @@
-"""One client on one of our own streams: stdio, the Unix socket or a WebSocket.
+"""One client on one of our own streams (stdio, the Unix socket, a WebSocket): its requests in flight, and its batches.
 
-The SDK's dispatch costs more than a whole point query, so a well-formed `tools/call` takes a direct lane into the
-pipeline. Everything else, and any call that is in the least unusual, goes to the SDK.
+Each request goes to the `direct` lane if that will take it, and otherwise to the SDK.
 """
 
 import contextlib
 import functools
-import itertools
 import math
-from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
-import msgspec
 import trio
 from mcp.server.runner import serve_dual_era_loop
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 from mcp_types import (
-    CLIENT_CAPABILITIES_META_KEY,
-    PROTOCOL_VERSION_META_KEY,
-    SERVER_INFO_META_KEY,
     JSONRPCResponse,
     jsonrpc_message_adapter,
 )
-from mcp_types.methods import validate_client_request
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from keepline.protocol.errors import ToolError
@@ -33,29 +24,13 @@ from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.events import log
 from keepline.supervisor.frontend import jsonrpc
 from keepline.supervisor.frontend.allowance import already_in_flight, check_batch, over_limits
-from keepline.supervisor.frontend.asking import KnownRoots
-from keepline.supervisor.frontend.calls import answer_call, failure
+from keepline.supervisor.frontend.calls import failure
+from keepline.supervisor.frontend.direct import DirectLane, Sink, write
 from keepline.supervisor.frontend.jsonrpc import INVALID_REQUEST, Malformed, Message, Oversized, RequestId, error_reply
 from keepline.supervisor.frontend.link import Link
 from keepline.supervisor.frontend.server import Frontend
-from keepline.supervisor.tools.call import ClientRefused
-from keepline.supervisor.tools.table import TOOLS
 
 GRACE_AT_END_S = 5
-_SPARE_TASKS = 8
-_PLAIN_PARAMS = {"name", "arguments", "_meta"}
-_encode = msgspec.json.Encoder().encode
-
-
-class Sink(Protocol):
-    def write(self, data: bytes) -> None:
-        """Takes one whole message, with its line end."""
-
-    @property
-    def is_congested(self) -> bool: ...
-
-    async def has_room(self) -> None:
-        """Returns once it is not congested."""
 
 
 @dataclass(eq=False)
@@ -99,22 +74,13 @@ class Connection:
     ) -> None:
         self.link = link
         self.sink = sink
-        self._frontend = frontend
         self._keys = frontend.core.config.keys
         self._to_sdk = to_sdk
-        self._nursery = nursery
         self._in_flight: dict[RequestId, _InFlight] = {}
         self._held_bytes = 0
-        self._unstarted: deque[tuple[RequestId, dict[str, Any], trio.CancelScope]] = deque()
-        self._spare_tasks = trio.lowlevel.ParkingLot()
         self._settled = trio.lowlevel.ParkingLot()
         self._revision: str | None = None  # of the handshake
-        self._is_modern: bool | None = None  # the first request decides
-        self._capabilities: dict[str, Any] = {}
-        self._valid_envelope = b""
-        self._stamp = {"resultType": "complete", "_meta": {SERVER_INFO_META_KEY: frontend.server_info_stamp}}
-        self._questions: dict[str, trio.MemorySendChannel[Message]] = {}
-        self._question_ids = (f"keepline-{number}" for number in itertools.count(1))
+        self._direct = DirectLane(frontend, link, sink, self.settle, nursery)
 
     async def receive(self, line: bytes | Oversized) -> None:
         if self.sink.is_congested:
@@ -139,7 +105,7 @@ class Connection:
             self.settle(request_id, error_reply(request_id, jsonrpc.CONNECTION_CLOSED, "the input ended before it did"))
 
     def write(self, message: Message | list[Message]) -> None:
-        self.sink.write(_encode(message) + b"\n")
+        write(self.sink, message)
 
     def settle(self, request_id: RequestId, reply: Message | None) -> None:
         """Ends a request, with no reply if it was cancelled."""
@@ -151,21 +117,6 @@ class Connection:
         self._deliver(reply, request.batch)
         if self._settled:
             self._settled.unpark_all()
-
-    async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        question_id = next(self._question_ids)
-        self._questions[question_id], answers = trio.open_memory_channel[Message](1)
-        self.write({"jsonrpc": "2.0", "id": question_id, "method": method, "params": params})
-        try:
-            answer = await answers.receive()
-        finally:
-            if self._questions.pop(question_id, None):
-                self.write(
-                    {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": question_id}}
-                )
-        if not isinstance(result := answer.get("result"), dict):
-            raise ClientRefused(error.get("message") if isinstance(error := answer.get("error"), dict) else "no result")
-        return result
 
     def _deliver(self, reply: Message | None, batch: _Batch | None) -> None:
         if batch:
@@ -190,15 +141,13 @@ class Connection:
     async def _receive_one(self, message: Message, size: int, batch: _Batch | None) -> None:
         method, params = message.get("method"), message.get("params") or {}
         if method is None:
-            if isinstance(message.get("id"), str) and (question := self._questions.pop(message["id"], None)):
-                question.send_nowait(message)
-            else:
+            if not self._direct.hear(message):
                 self._pass_to_sdk(message)
         elif "id" in message:
             await self._receive_request(message, params, _InFlight(method, size, batch))
         else:
-            if method == "notifications/cancelled" and jsonrpc.is_id(request_id := params.get("requestId")):
-                if (request := self._in_flight.get(request_id)) and request.scope:  # type: ignore[arg-type]
+            if method == "notifications/cancelled" and jsonrpc.is_id(params.get("requestId")):
+                if (request := self._in_flight.get(params["requestId"])) and request.scope:
                     request.scope.cancel()
                     return
             elif method == "notifications/roots/list_changed":
@@ -208,78 +157,25 @@ class Connection:
     async def _receive_request(self, message: Message, params: dict[str, Any], request: _InFlight) -> None:
         if (request_id := message["id"]) in self._in_flight:
             raise already_in_flight(request_id)
-        meta = {} if params.get("_meta") is None else params["_meta"]
-        if self._is_modern is None:
-            self._is_modern = request.method != "initialize" and isinstance(meta, dict) and _has_envelope(meta)
+        is_direct = self._direct.takes(request.method, params)
         if request.batch:
             request.batch.open += 1
         self._in_flight[request_id] = request
         self._held_bytes += request.size
         if refusal := over_limits(len(self._in_flight), self._held_bytes, self._keys.limits):
             if request.method == "tools/call":
-                self._settle_call(request_id, failure(ToolError("limit_exceeded", refusal)))
+                self._direct.answer(request_id, failure(ToolError("limit_exceeded", refusal)))
             else:
                 self.settle(request_id, error_reply(request_id, INVALID_REQUEST, refusal))
-        elif request.method == "tools/call" and self._is_plain_call(params, meta):
-            request.scope = trio.CancelScope()
-            self._unstarted.append((request_id, params, request.scope))
-            if not self._spare_tasks.unpark():
-                self._nursery.start_soon(self._take_calls)
+        elif is_direct:
+            request.scope = self._direct.start(request_id, params)
         else:
             self._pass_to_sdk(message)
         if request.method == "initialize":
             while request_id in self._in_flight:
                 await self._settled.park()
             if self._revision and isinstance(offered := params.get("capabilities"), dict):
-                self._capabilities = offered
-
-    def _is_plain_call(self, params: dict[str, Any], meta: object) -> bool:
-        name = params.get("name")
-        if not (self._keys.server.direct_calls and isinstance(name, str) and name in TOOLS and isinstance(meta, dict)):
-            return False
-        if not params.keys() <= _PLAIN_PARAMS or not isinstance(params.get("arguments"), dict | None):
-            return False
-        if not jsonrpc.is_id(meta.get("progressToken", 0)):
-            return False
-        if not self._is_modern:
-            return self._revision is not None and not _has_envelope(meta)
-        return meta.get(PROTOCOL_VERSION_META_KEY) in MODERN_PROTOCOL_VERSIONS and self._is_valid_envelope(meta)
-
-    def _is_valid_envelope(self, meta: dict[str, Any]) -> bool:
-        """The SDK judges it, and only once, since a client sends the same one with every call."""
-        envelope = {key: value for key, value in meta.items() if key.startswith("io.modelcontextprotocol/")}
-        if (encoded := _encode(envelope)) != self._valid_envelope:
-            try:
-                validate_client_request("tools/call", meta[PROTOCOL_VERSION_META_KEY], {"name": "", "_meta": envelope})
-            except ValidationError:
-                return False
-            self._valid_envelope = encoded
-        return True
-
-    async def _take_calls(self) -> None:
-        """trio runs ready tasks in any order, so each takes the oldest call. A few stay on, which saves a spawn."""
-        while True:
-            await self._call_directly(*self._unstarted.popleft())
-            if len(self._spare_tasks) >= _SPARE_TASKS:
-                return
-            await self._spare_tasks.park()
-
-    async def _call_directly(self, request_id: RequestId, params: dict[str, Any], scope: trio.CancelScope) -> None:
-        offers = params["_meta"][CLIENT_CAPABILITIES_META_KEY] if self._is_modern else self._capabilities
-        channel, frontend = _DirectChannel(self, bool(self._is_modern), offers), self._frontend
-        with scope:
-            tool = TOOLS[params["name"]]
-            result = await answer_call(frontend.core, self.link.caller, channel, frontend.questions, tool, params)
-            # Even if a cancellation has just come: what the call consumed is in this reply.
-            self._settle_call(request_id, result)
-        if scope.cancelled_caught:
-            self.settle(request_id, None)
-
-    def _settle_call(self, request_id: RequestId, result: dict[str, Any]) -> None:
-        self.settle(
-            request_id,
-            {"jsonrpc": "2.0", "id": request_id, "result": self._stamp | result if self._is_modern else result},
-        )
+                self._direct.capabilities = offered
 
     def _pass_to_sdk(self, message: Message) -> None:
         try:
@@ -294,34 +190,6 @@ class Connection:
 
     async def _give_up(self, request_id: RequestId) -> None:
         self.settle(request_id, None)
-
-
-def _has_envelope(meta: dict[str, Any]) -> bool:
-    return PROTOCOL_VERSION_META_KEY in meta
-
-
-@dataclass(slots=True)
-class _DirectChannel:
-    connection: Connection
-    is_modern: bool
-    capabilities: dict[str, Any]
-
-    @property
-    def known_roots(self) -> KnownRoots:
-        return self.connection.link.known_roots
-
-    async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        return await self.connection.ask(method, params)
-
-    async def notify(self, method: str, params: dict[str, Any]) -> None:
-        self.connection.write({"jsonrpc": "2.0", "method": method, "params": params})
-
-    @property
-    def is_congested(self) -> bool:
-        return self.connection.sink.is_congested
-
-    async def has_room(self) -> None:
-        await self.connection.sink.has_room()
 
 
 class _SdkOutput(trio.abc.AsyncResource):

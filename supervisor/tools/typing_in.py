@@ -11,7 +11,8 @@ from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Send
 from keepline.supervisor.access.lines import Stroke, login_stroke, needing_a_yes, strokes_of, strokes_of_run
 from keepline.supervisor.access.secrecy import without_secrets
-from keepline.supervisor.actors.session import NoWorker, Session
+from keepline.supervisor.actors.keeper import NoWorker
+from keepline.supervisor.actors.session import Session
 from keepline.supervisor.logs import printable
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.parsing import add_parsed
