@@ -45,32 +45,44 @@ async def run(call: Call, request: Run) -> msgspec.Raw | RunResult:
     session = find(call, request.session_id)
     if request.platform:
         call.core.config.platform(request.platform)
-    with session.in_use():
-        lines = strokes_of_run(request.command, request.key, None)
-        passed = await _guard(call, session, lines, request.answers or (), logs_in=request.login)
-        return await _run_in_turn(call, session, request, passed)
-
-
-async def _run_in_turn(call: Call, session: Session, request: Run, passed: _Passed) -> msgspec.Raw | RunResult:
     request.max_bytes = most_bytes(call, request.max_bytes)
-    async with session.reads:
-        await call.client.has_room()
-        _guard_again(call, session, passed)
-        lines = passed.text.masked()
-        with Typing(session, lines, request.answers or (), may_be_cut=session.settings.char_delay_s > 0) as typing:
-            reply = await _type(session, request, request.timeout_s)
-            ending = msgspec.json.decode(reply.result, type=_Ending)
-            if ending.status != "running" or not typing.is_cut_short():
-                typing.done(ending.answered or ())
-        if len(lines) > 1:
-            passed.text.learn(ending.status, ending.prompt, ending.failed_line)
-            call.text = passed.text.for_the_log()
-        result: msgspec.Raw | RunResult = reply.result
-        if request.parse:
-            result = msgspec.json.decode(reply.result, type=RunResult)
-            await add_parsed(call, request.command, result)
-        consume(call, session, reply.cursor)
-        return with_gap(session, result, RunResult)
+    with session.in_use():
+        passed = None
+        if _is_watched(call):
+            lines = strokes_of_run(request.command, request.key, None)
+            passed = await _guard(call, session, lines, request.answers or (), logs_in=request.login)
+        async with session.reads:
+            await call.client.has_room()
+            if passed:
+                reply = await _run_guarded(call, session, request, passed)
+            else:
+                reply = await _type(session, request, request.timeout_s)
+            result: msgspec.Raw | RunResult = reply.result
+            if request.parse:
+                result = msgspec.json.decode(reply.result, type=RunResult)
+                await add_parsed(call, request.command, result)
+            consume(call, session, reply.cursor)
+            return with_gap(session, result, RunResult)
+
+
+def _is_watched(call: Call) -> bool:
+    """Whether any guard or log, of this caller's or another's, has a use for what is typed."""
+    is_guarded = any(role.commands is not None or role.confirm for role in call.caller.roles)
+    return is_guarded or call.core.is_daemon or call.core.is_audited
+
+
+async def _run_guarded(call: Call, session: Session, request: Run, passed: _Passed) -> Reply:
+    _guard_again(call, session, passed)
+    lines = passed.text.masked()
+    with Typing(session, lines, request.answers or (), may_be_cut=session.settings.char_delay_s > 0) as typing:
+        reply = await _type(session, request, request.timeout_s)
+        ending = msgspec.json.decode(reply.result, type=_Ending)
+        if ending.status != "running" or not typing.is_cut_short():
+            typing.done(ending.answered or ())
+    if len(lines) > 1:
+        passed.text.learn(ending.status, ending.prompt, ending.failed_line)
+        call.text = passed.text.for_the_log()
+    return reply
 
 
 async def confirm_strokes(call: Call, place: str, strokes: Sequence[Stroke], already: str = "") -> None:
