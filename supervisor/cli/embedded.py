@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from keepline.supervisor.actors.launch import launch_spawner, raise_descriptor_limit
 from keepline.supervisor.cli.options import Options, Refusal
+from keepline.supervisor.cli.sdk_import import defer_sdk_front_pages
 
 
 def serve_on_stdio(options: Options) -> NoReturn:
@@ -17,6 +18,7 @@ def serve_on_stdio(options: Options) -> NoReturn:
     launched = launch_spawner()
     source, sink = _take_stdio()
     gc.disable()  # importing makes much that lasts and little garbage
+    defer_sdk_front_pages()
 
     from keepline.supervisor.cli.startup import configured_caller
 
