@@ -1,4 +1,7 @@
-"""Runs the benchmarks, and sets each figure beside its target. Run it from the project's root, on a quiet machine."""
+"""Runs the benchmarks, and sets each figure beside its target. Run it from the project's root, on a quiet machine.
+
+It needs Node 22 and frr. Set CHINOOK to a copy of the Chinook database, or the tracks are made up.
+"""
 
 import argparse
 import compileall
@@ -66,6 +69,8 @@ def main() -> None:
 
 
 def _verdict(name: str, value: float) -> str:
+    if value == float("inf"):
+        return "   (no answer)"
     if name not in TARGETS:
         return ""
     sign, target = TARGETS[name]

@@ -16,7 +16,8 @@ from bench.timing import Work, check, interleaved, summary
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.real_servers import FRR_PASSWORD, real_server
 
-_COMMAND, _ANSWER = "show version", "FRRouting"
+_COMMAND = "show version"
+_ANSWER = re.compile(r"FRRouting.*configured with:.*'\s*(?:r1> ?)?", re.DOTALL)  # from its first line to its last
 
 # netmiko is a library, so it runs in a process of its own and times itself, with no pipe in the figure.
 _NETMIKO = """
@@ -29,7 +30,8 @@ router.write_channel(sys.argv[2] + "\\n")
 router.read_until_pattern("r1>")
 for command in sys.stdin:
     started_at = time.perf_counter()
-    output = router.send_command(command.strip(), expect_string="r1>", cmd_verify=False, auto_find_prompt=False)
+    router.write_channel(command)  # its fastest way: send_command would poll less often
+    output = router.read_until_pattern("r1>")
     print(json.dumps([(time.perf_counter() - started_at) * 1000, output]), flush=True)
 """
 
@@ -58,7 +60,7 @@ def _keepline(client: Client, port: int) -> Work:
 
     def work() -> Callable[[], None]:
         result = client.call("telnet_run", session_id=session, command=_COMMAND)
-        return lambda: check(result["status"] == "done" and result["output"].startswith(_ANSWER), "Keepline's output")
+        return lambda: check(result["status"] == "done" and _ANSWER.fullmatch(result["output"]), "Keepline's output")
 
     return work
 
@@ -74,7 +76,7 @@ def _mctelnet(client: Client, port: int) -> Work:
 
     def work() -> Callable[[], None]:
         output = run(_COMMAND)
-        return lambda: check(_ANSWER in output, "mctelnet's output")
+        return lambda: check(_ANSWER.search(output) and "r1>" in output, "mctelnet's output")
 
     run(FRR_PASSWORD)
     return work
@@ -86,6 +88,6 @@ def _netmiko(process: subprocess.Popen[str], own_times: list[float]) -> Work:
         print(_COMMAND, file=process.stdin, flush=True)
         elapsed_ms, output = json.loads(process.stdout.readline())
         own_times.append(elapsed_ms)
-        return lambda: check(_ANSWER in output, "netmiko's output")
+        return lambda: check(_ANSWER.search(output) and "r1>" in output, "netmiko's output")
 
     return work

@@ -4,7 +4,9 @@ python -m bench.files [--rows N] [--scale 10]
 """
 
 import argparse
+import contextlib
 import random
+import sqlite3
 import subprocess
 import tempfile
 import time
@@ -13,6 +15,7 @@ from pathlib import Path
 from bench.client import keepline
 from bench.memory import children_of, peak_memory
 from bench.peers import python_peer
+from bench.timing import check
 
 
 def write_orders(path: Path, rows: int) -> None:
@@ -42,10 +45,19 @@ def timed_call(tool: str, counted: str, rows: int, **arguments: str) -> tuple[fl
     return seconds, max(peaks.values())
 
 
+def check_orders(database: str, rows: int) -> None:
+    with contextlib.closing(sqlite3.connect(database)) as stored:
+        found = stored.execute("SELECT count(*), sum(id) FROM orders").fetchone()
+    check(found == (rows, rows * (rows - 1) // 2), "the imported rows")
+
+
 def peer_seconds(folder: Path, source: Path) -> float:
-    program = python_peer("sqlite-utils", "sqlite-utils") / "sqlite-utils"
+    program = python_peer("sqlite-utils-4.4", "sqlite-utils==4.4") / "sqlite-utils"
     start = time.perf_counter()
-    subprocess.run([program, "insert", folder / "peer.db", "orders", source, "--csv", "--silent"], check=True)
+    subprocess.run(
+        [program, "insert", folder / "peer.db", "orders", source, "--csv", "--silent", "--batch-size=100000"],
+        check=True,
+    )
     return time.perf_counter() - start
 
 
@@ -54,10 +66,14 @@ def measure_size(rows: int, with_peer: bool) -> dict[str, float]:
         source, database = Path(name, "in.csv"), f"{name}/orders.db"
         write_orders(source, rows)
         import_s, import_mb = timed_call("sqlite_import", "inserted", rows, db_path=database, file=str(source))
+        check_orders(database, rows)
         export_s, export_mb = timed_call("sqlite_export", "rows", rows, db_path=database, file=f"{name}/out.csv")
+        with open(f"{name}/out.csv", "rb") as exported:
+            check(sum(1 for _ in exported) == rows + 1, "the exported lines")
         figures = {"import_s": import_s, "import_peak_mb": import_mb, "export_s": export_s, "export_peak_mb": export_mb}
         if with_peer:
             figures["sqlite_utils_s"] = peer_seconds(Path(name), source)
+            check_orders(f"{name}/peer.db", rows)
             figures["import_speedup"] = figures["sqlite_utils_s"] / import_s
     return figures
 

@@ -55,7 +55,7 @@ def _rows(count: int) -> Cost:
         result = client.call(
             "sqlite_query", db_path="a.db", sql=_ROWS, params=[count], max_rows=count, max_bytes=60 << 20
         )
-        return lambda: check(len(result["rows"]) == count == result["rows"][-1][0], "the rows")
+        return lambda: check(result["rows"] == [[i, f"name {i}", i * 0.5] for i in range(1, count + 1)], "the rows")
 
     with keepline() as client:
         client.call("sqlite_query", db_path="a.db", sql="SELECT 1")

@@ -59,7 +59,7 @@ def _chinook(folder: Path) -> Path:
     database = folder / "chinook.db"
     if source := os.environ.get("CHINOOK"):
         return Path(shutil.copyfile(source, database))
-    print("  CHINOOK is not set, so the tracks are made up", file=sys.stderr)
+    print("  CHINOOK is not set, so the tracks are made up")
     dice = random.Random(1)
     rows = [
         (
@@ -175,7 +175,8 @@ def _behind_endless(server: Server) -> float:
         server.start(_ENDLESS)
     started_at, wanted = time.perf_counter(), server.start("SELECT 1")
     while select.select([server.client.process.stdout], [], [], _PEER_PATIENCE_S)[0]:
-        if server.client.next_reply()["id"] == wanted:
+        if (reply := server.client.next_reply())["id"] == wanted:
+            check(server.rows(structured(reply)) == [[1]], "the query behind endless ones")
             return (time.perf_counter() - started_at) * 1000
     server.client.process.kill()
     return float("inf")

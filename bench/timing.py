@@ -1,6 +1,7 @@
 """Timing contenders in turns, so that the machine's moods fall on all of them alike."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 
@@ -25,6 +26,7 @@ def interleaved(contenders: Mapping[str, Work], *, rounds: int, each: int) -> di
     """Milliseconds. A first round warms everyone up, and is not counted."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(rounds + 1):
+        print(f"  round {number} of {rounds} ", end="\r", file=sys.stderr, flush=True)
         for name, work in contenders.items():
             taken = [timed(work) for _ in range(each)]
             times[name] += taken if number else []
