@@ -6,16 +6,13 @@ import logging
 import os
 import queue
 import threading
-from datetime import UTC, datetime
 
 import msgspec
 
+from keepline.protocol.times import iso_time
+
 _MAX_WAITING_LINES = 10_000
 _VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
-
-
-def iso_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def printable(text: str) -> str:

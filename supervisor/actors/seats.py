@@ -10,8 +10,8 @@ import msgspec
 import trio
 
 from keepline.protocol.errors import ToolError
+from keepline.protocol.times import iso_time
 from keepline.supervisor.config.inventory import Device
-from keepline.supervisor.logs import iso_time
 
 _RESTARTING = "the Keepline daemon is restarting; make the same call again at once, which keeps its place in any queue"
 

@@ -11,6 +11,7 @@ import trio
 from keepline.protocol.dialogue import Run, RunResult
 from keepline.protocol.errors import ErrorCode, ToolError
 from keepline.protocol.fleet import CommandResult, FleetRun, RowStatus
+from keepline.protocol.times import iso_time
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.events import log
@@ -21,7 +22,6 @@ from keepline.supervisor.fleet.runs import Control
 from keepline.supervisor.fleet.store import Store
 from keepline.supervisor.fleet.table import Row
 from keepline.supervisor.fleet.visit import logged_in, run_command
-from keepline.supervisor.logs import iso_time
 from keepline.supervisor.tools.call import Call, Client
 from keepline.supervisor.tools.reading import most_bytes
 

@@ -7,6 +7,7 @@ import trio
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.fleet import FleetProgress, FleetResult, FleetRun, FleetStop, FleetStopResult
+from keepline.protocol.times import iso_time
 from keepline.supervisor.access.lines import needing_a_yes, strokes_of_run
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.fleet.passwords import Passwords
@@ -14,7 +15,6 @@ from keepline.supervisor.fleet.run import FleetWork, identity
 from keepline.supervisor.fleet.runs import Control, new_run_id
 from keepline.supervisor.fleet.store import Store
 from keepline.supervisor.fleet.table import Plan, ResultsTable
-from keepline.supervisor.logs import iso_time
 from keepline.supervisor.tools.call import Call, Client
 from keepline.supervisor.tools.connecting import select_devices
 from keepline.supervisor.tools.typed_text import TypedText

@@ -16,11 +16,11 @@ from keepline.protocol.telnet import (
     ListDevicesResult,
     check_credential,
 )
+from keepline.protocol.times import iso_time
 from keepline.supervisor.actors.lifetime import is_worth_retrying, pauses
 from keepline.supervisor.actors.seats import Attempt, Place, Seat
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.inventory import SECRET_NAMES, Device, no_such_device
-from keepline.supervisor.logs import iso_time
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.sessions import place_of
 

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from keepline.protocol.errors import ToolError
+from keepline.protocol.times import iso_time
 from keepline.supervisor.access.audit import AUDIT_VERSION, MAX_TEXT_CHARACTERS, AuditRecord
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.actors.spawner import exhaustion
 from keepline.supervisor.decoding import decode
 from keepline.supervisor.events import log
-from keepline.supervisor.logs import iso_time
 from keepline.supervisor.tools.call import Call, InputRequired
 from keepline.supervisor.tools.table import TOOLS, Tool
 

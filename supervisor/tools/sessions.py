@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.telnet import Disconnect, DisconnectResult, ListSessions, ListSessionsResult, SessionSummary
+from keepline.protocol.times import iso_time
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.core import Core
-from keepline.supervisor.logs import iso_time
 from keepline.supervisor.tools.call import Call
 
 

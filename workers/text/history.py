@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.text import History, HistoryResult, Mark, ReadHistory
+from keepline.protocol.times import iso_time
 from keepline.workers.jobs import Job
 from keepline.workers.recording.reader import Chunk
 from keepline.workers.text.blocks import LONGEST_ESCAPE, blocks, whole_length
 from keepline.workers.text.grep import Grep
-from keepline.workers.text.page import Page, iso_time
+from keepline.workers.text.page import Page
 from keepline.workers.text.stream import Stream, open_stream
 
 _NO_END = 2**63

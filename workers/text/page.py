@@ -1,17 +1,12 @@
 """One answer's worth of history. Each way of adding to it gives None, or else the position at which it was full."""
 
-from datetime import UTC, datetime
-
+from keepline.protocol.times import iso_time
 from keepline.workers.patterns import bounded
 from keepline.workers.text.blocks import Block, clean, whole_length
 from keepline.workers.text.grep import Grep
 
 _BETWEEN_GROUPS = b"--\n"
 _ELLIPSIS = "…".encode()
-
-
-def iso_time(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 class Page:

@@ -3,11 +3,11 @@ import os
 import msgspec
 import pytest
 
+from keepline.protocol.times import iso_time
 from keepline.supervisor.access.audit import AuditRecord
 from keepline.supervisor.console import audit_pages
 from keepline.supervisor.console.audit_pages import end_of, read_back
 from keepline.supervisor.console.charts import STEP_S, STEPS, Tally
-from keepline.supervisor.logs import iso_time
 
 
 def record(number, *, duration_s=0.0, outcome="ok"):
