@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from keepline.protocol.fields import Arguments, MaxBytes, Result
+from keepline.protocol.fields import Arguments, MaxBytes, QuietSeconds, Result
 from keepline.protocol.keys import KEYS_IN_WORDS, key_name
 
 # Both bound the record of a run in progress, which must fit in the session's shared memory.
@@ -21,6 +21,12 @@ def command_lines(command: str) -> list[str]:
     """The lines that are typed, each with one Enter. A final line end adds none, and `""` types nothing."""
     lines = _LINE_END.split(command)
     return lines if lines[-1] else lines[:-1]
+
+
+def check_secret(command: str | None) -> None:
+    """The message never quotes the text."""
+    if not command or not command.isprintable():
+        raise ValueError("with secret, command is one line of text, with no line break or other control character")
 
 
 class Answer(Arguments):
@@ -55,6 +61,12 @@ class Run(Arguments):
     answers: Annotated[
         list[Answer] | None, Meta(description="Replies, each given once, the instant that its expect matches.")
     ] = None
+    quiet_s: Annotated[QuietSeconds | None, Meta(description="Silence that ends an answer with no prompt.")] = None
+    fail_on: Annotated[
+        str | None, Meta(description="A regular expression; a line of output that has it is an error.")
+    ] = None
+    check_exit: Annotated[bool, Meta(description="On a shell or U-Boot, let each line's exit_code decide.")] = False
+    secret: Annotated[bool, Meta(description="The command is a password: keep it out of logs and output.")] = False
     login: Annotated[bool, Meta(description="Wait for the login question and give the session's credentials.")] = False
     platform: Annotated[str | None, Meta(description="The kind of device from now on, such as linux.")] = None
     prompt: Annotated[
@@ -68,10 +80,19 @@ class Run(Arguments):
             if self.command:
                 raise ValueError("give command or key, not both")
             self.key = key_name(self.key)
+        if self.secret:
+            check_secret(self.command)
         if self.login and self.until:
             raise ValueError("give login or until, not both: a login ends at the prompt")
         if self.answers and len(self.answers) > MAX_ANSWERS:
             raise ValueError(f"answers has {len(self.answers)} entries, and the most is {MAX_ANSWERS}")
+
+
+class LineWarning(Result):
+    """What a line of configuration printed, though it was not refused."""
+
+    line: int
+    text: str
 
 
 class RunResult(Result):
@@ -83,6 +104,9 @@ class RunResult(Result):
     unread: str | None = None
     device_error: str | None = None
     failed_line: int | None = None
+    warnings: list[LineWarning] | None = None
+    exit_code: int | None = None  # with `check_exit`, of the last line that ran
+    match: str | None = None  # the line in which `until` was found
     answered: list[int] | None = None  # indexes into `answers`, in the order given
     parsed: list[dict[str, Any]] | None = None
     parse_error: str | None = None

@@ -17,6 +17,7 @@ ErrorCode = Literal[
     "connection_closed",
     "login_failed",
     "device_busy",
+    "session_busy",
     "bad_path",
     "not_a_database",
     "bad_file",

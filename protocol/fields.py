@@ -18,3 +18,4 @@ class Result(Struct, omit_defaults=True):
 
 
 MaxBytes = Annotated[int, Meta(ge=1, description="Most bytes to return.")]
+QuietSeconds = Annotated[float, Meta(ge=0.01, le=3600)]

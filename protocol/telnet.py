@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from keepline.protocol.fields import Arguments, Result
+from keepline.protocol.dialogue import check_secret
+from keepline.protocol.fields import Arguments, QuietSeconds, Result
 from keepline.protocol.keys import KEYS_IN_WORDS, key_name
 from keepline.protocol.session import Newline
 
@@ -32,6 +33,7 @@ class Connect(Arguments):
     username: Annotated[_Short | None, Meta(description="Login name.")] = None
     password: Annotated[_Short | None, Meta(description="Login password; prefer a device's stored one.")] = None
     enable_password: Annotated[_Short | None, Meta(description="Password for privileged mode.")] = None
+    enable: Annotated[bool, Meta(description="Enter privileged mode where it needs no password.")] = False
     login: Annotated[bool, Meta(description="False keeps the credentials for a later run's login.")] = True
     login_timeout_s: Annotated[_Seconds, Meta(description="Time to log in.")] = 20
     platform: Annotated[str | None, Meta(description="Kind of device, such as linux or cisco_ios.")] = None
@@ -39,6 +41,11 @@ class Connect(Arguments):
         Annotated[str, Meta(max_length=1000)] | None,
         Meta(description="Regular expression for the prompt, if it is not learned."),
     ] = None
+    until: Annotated[
+        Annotated[str, Meta(max_length=1000)] | None,
+        Meta(description="Regular expression that ends every answer, if there is no prompt."),
+    ] = None
+    quiet_s: Annotated[QuietSeconds | None, Meta(description="Silence that ends an answer with no prompt.")] = None
     encoding: Annotated[str, Meta(description="The device's encoding, such as cp949 or latin-1.")] = "utf-8"
     newline: Annotated[Newline, Meta(description="What Enter sends; auto is CRLF, or CR in binary mode.")] = "auto"
     terminal_type: Annotated[
@@ -107,8 +114,11 @@ class Send(Arguments):
     command: Annotated[str | None, Meta(description="Text to type; empty for a bare Enter.")] = None
     enter: Annotated[bool, Meta(description="Press Enter after the command.")] = True
     key: Annotated[str | None, Meta(description=f"In place of command: {KEYS_IN_WORDS}.")] = None
+    secret: Annotated[bool, Meta(description="The command is a password: keep it out of logs and output.")] = False
 
     def __post_init__(self) -> None:
+        if self.secret:
+            check_secret(self.command)
         if self.key is not None:
             if self.command:
                 raise ValueError("give either command or key, not both")

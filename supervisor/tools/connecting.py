@@ -161,7 +161,9 @@ async def _prepare(call: Call, request: Connect, device: Device | None, session_
     settings = Settings(**{name: getattr(merged, name) for name in _AS_GIVEN})
     settings.name, settings.owner, settings.device = session_name, call.owner, device.name if device else None
     settings.platform = config.platform(merged.platform or "generic").name
-    settings.login = merged.login and bool(device or merged.username or merged.password or merged.enable_password)
+    settings.login = merged.login and any(
+        (device, merged.username, merged.password, merged.enable_password, merged.enable)
+    )
     settings.connect_timeout_s = merged.timeout_s
     settings.idle_timeout_s = merged.idle_timeout_s or call.caller.idle_timeout_s
     settings.host_fences = call.caller.host_fences(device)
