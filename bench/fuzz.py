@@ -22,9 +22,9 @@ import msgspec
 from keepline.protocol.frames import MAX_FRAME_BYTES, FrameError, FrameReader
 from keepline.protocol.session import Settings
 from keepline.supervisor.frontend import jsonrpc
-from keepline.workers.telnet.dialogue.queries import TerminalQueries
 from keepline.workers.telnet.masking import Masker, MaskState
 from keepline.workers.telnet.options import Negotiation
+from keepline.workers.telnet.queries import TerminalQueries
 from keepline.workers.telnet.wire import Command, Parser
 
 T = TypeVar("T")

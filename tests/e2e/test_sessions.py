@@ -1,6 +1,8 @@
 """Connecting, sending, reading and disconnecting, against scripted devices."""
 
 import base64
+import os
+import signal
 import socket
 from pathlib import Path
 
@@ -89,6 +91,10 @@ def test_a_name_is_taken_until_its_session_drops(mcp, device):
         ({}, {"key": "Ctrl+C"}, b"\x03"),
         ({}, {"key": "f5"}, b"\x1b[15~"),
         ({}, {"key": "break"}, b"\xff\xf3"),
+        ({}, {"key": "AYT"}, b"\xff\xf6"),
+        ({}, {"key": "Q"}, b"Q"),
+        ({}, {"key": "ctrl-]"}, b"\x1d"),
+        ({"encoding": "latin-1"}, {"key": "ÿ"}, b"\xff\xff"),
         ({"encoding": "latin-1"}, {"command": "ÿ"}, b"\xff\xff\r\n"),
         ({"encoding": "latin-1", "raw": True}, {"command": "ÿ"}, b"\xff\r\n"),
         ({"char_delay_s": 0.001}, {"command": "slowly"}, b"slowly\r\n"),
@@ -100,6 +106,25 @@ def test_what_a_send_puts_on_the_wire(mcp, device, connect, send, wire):
     box = device(saying(b""))
     assert mcp.call("telnet_send", session_id=mcp.connect(box, **connect), **send)["bytes_sent"] == len(wire)
     eventually(lambda: box.peer().wire == wire)
+
+
+@pytest.mark.parametrize(("key", "culprit"), [("ip", "raw session"), ("한", "latin-1")])
+def test_a_key_that_the_session_cannot_send_is_refused(mcp, device, key, culprit):
+    session = mcp.connect(device(saying(b"")), raw=True, encoding="latin-1")
+    error = mcp.error("telnet_send", session_id=session, key=key)
+    assert error["code"] == "invalid_argument" and culprit in error["message"]
+
+
+def test_cursor_keys_follow_the_mode_that_the_device_set_even_in_a_new_worker(mcp, device):
+    box = device(saying(b"\x1b[?1h>"))
+    mcp.read_until(session := mcp.connect(box), ">")
+    os.kill(mcp.session(session)["pid"], signal.SIGKILL)
+    eventually(lambda: mcp.session(session)["restarts"])
+    mcp.call("telnet_send", session_id=session, key="down")
+    box.peer().send(b"\x1b[?1l>")
+    mcp.read_until(session, ">")
+    mcp.call("telnet_send", session_id=session, key="home")
+    eventually(lambda: box.peer().wire == b"\x1bOB\x1b[H")
 
 
 def test_enter_is_a_bare_cr_once_the_device_has_asked_for_binary(mcp, device):

@@ -55,7 +55,7 @@ class SimulatedLine:
         self._keys.extend(text + "\r" * enter)
 
     def type_key(self, key):
-        self.type_text("\r" if key == "enter" else KEY_BYTES[key].decode(), enter=False)
+        self.type_text("\r" if key == "enter" else KEY_BYTES.get(key, key.encode()).decode(), enter=False)
 
     def type_secret(self, which):
         self.type_text(getattr(self.secrets, which), enter=True)

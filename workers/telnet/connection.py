@@ -18,18 +18,18 @@ from msgspec import Struct, field
 
 from keepline.protocol.dialogue import DialogueState
 from keepline.protocol.errors import ToolError
-from keepline.protocol.keys import KEY_BYTES
+from keepline.protocol.keys import APPLICATION_KEY_BYTES, KEY_BYTES, TELNET_COMMANDS
 from keepline.protocol.platforms import builtin_platforms
 from keepline.protocol.ring import CHUNK_BYTES, Ring
 from keepline.protocol.session import Start
 from keepline.workers.recording.writer import Recorder, RecorderState
 from keepline.workers.telnet import counters
 from keepline.workers.telnet.colours import MAX_HELD_CODE_BYTES, ColourBlindMasker
-from keepline.workers.telnet.dialogue.queries import TerminalQueries
 from keepline.workers.telnet.masking import Masker, MaskState
 from keepline.workers.telnet.options import Negotiation
 from keepline.workers.telnet.outbox import Outbox, Parcel
-from keepline.workers.telnet.wire import BRK, IAC, NOP, escaped
+from keepline.workers.telnet.queries import TerminalQueries
+from keepline.workers.telnet.wire import IAC, NOP, escaped
 
 MAX_PIECE_BYTES = 16 << 10
 _MAX_OUTBOX_BYTES = 72 << 10
@@ -152,13 +152,19 @@ class Connection:
         try:
             return text.encode(self.settings.encoding)
         except UnicodeEncodeError as error:
-            message = f"character {error.start + 1} of the command does not exist in {self.settings.encoding}"
+            message = f"character {error.start + 1} of the text to type does not exist in {self.settings.encoding}"
             raise ToolError("invalid_argument", f"{message}; leave it out, or connect with another encoding") from None
 
     def key_bytes(self, key: str) -> bytes:
-        if key == "break" and self.settings.raw:
-            raise ToolError("invalid_argument", 'key "break" is a Telnet command, which a raw session cannot send')
-        return KEY_BYTES.get(key) or (self.newline if key == "enter" else bytes([IAC, BRK]))
+        if key == "enter":
+            return self.newline
+        if key in TELNET_COMMANDS:
+            if self.settings.raw:
+                raise ToolError("invalid_argument", f'key "{key}" is a Telnet command, which a raw session cannot send')
+            return bytes([IAC, TELNET_COMMANDS[key]])
+        if key in APPLICATION_KEY_BYTES and self.state.queries.application_keys:
+            return APPLICATION_KEY_BYTES[key]
+        return KEY_BYTES.get(key) or self._escaped(self.encoded(key))
 
     def pieces(self, data: bytes) -> list[bytes]:
         return [self._escaped(data[at : at + MAX_PIECE_BYTES]) for at in range(0, len(data), MAX_PIECE_BYTES)]

@@ -1,21 +1,19 @@
 """telnet_read: waiting for data or a pattern, and giving the bytes in the format asked for."""
 
 import base64
-import codecs
 import re
 from contextlib import closing
 
+from keepline.protocol.rendering import LONGEST_CHARACTER, decoded, render, text_decoder, unfinished_escape
 from keepline.protocol.ring import Ring
 from keepline.protocol.telnet import Read, ReadClosed, ReadClosedResult, ReadResult
 from keepline.workers.jobs import Job
 from keepline.workers.patterns import bounded, compile_pattern
-from keepline.workers.rendering import render, unfinished_escape
 from keepline.workers.telnet.line import Line, Task
 
 # While data streams in, a pattern is tried on the new bytes and this many before them; on all, once it pauses.
 _LOOK_BACK_BYTES = 16 << 10
 _PAUSE_S = 0.05
-_LONGEST_CHARACTER = 8  # a Hangul syllable that EUC-KR spells out letter by letter
 
 
 def read(line: Line, request: Read, cursor: int) -> Task:
@@ -54,7 +52,7 @@ def read_closed(call: ReadClosed, job: Job) -> ReadClosedResult:
 
 
 def _matches(pattern: re.Pattern[str], data: bytes, request: Read, encoding: str, *, is_whole: bool) -> bool:
-    text = codecs.getincrementaldecoder(encoding)("replace").decode(data)
+    text = text_decoder(encoding).decode(data)
     if request.format in ("text", "screen"):
         text = render(text)
     with bounded("until"):
@@ -76,7 +74,7 @@ def _take(held: bytes, request: Read, encoding: str, close_reason: str | None) -
             except UnicodeDecodeError:
                 result.data, result.data_base64 = data.decode(encoding, "replace"), base64.b64encode(data).decode()
         elif request.format == "text":
-            text = data.decode(encoding, "replace")
+            text = decoded(data, encoding)
             cut = unfinished_escape(text) if close_reason is None or len(data) < len(held) else 0
             if cut and text[-cut:].isascii() and (cut < len(text) or len(held) <= limit):
                 text, data = text[:-cut], data[:-cut]
@@ -88,12 +86,12 @@ def _take(held: bytes, request: Read, encoding: str, close_reason: str | None) -
 
 def _whole_characters(held: bytes, limit: int, encoding: str, *, is_final: bool) -> bytes:
     """Up to `limit` bytes, or one character where that is longer, so that reading always moves on."""
-    for length in range(limit, limit + _LONGEST_CHARACTER):
+    for length in range(limit, limit + LONGEST_CHARACTER):
         data = held[:length]
         if data.isascii() or (is_final and length >= len(held)):
             return data
-        decoder = codecs.getincrementaldecoder(encoding)("replace")
+        decoder = text_decoder(encoding)
         decoder.decode(data)
-        if whole := len(data) - len(decoder.getstate()[0]):
+        if (whole := len(data) - decoder.pending_bytes) or length >= len(held):
             return data[:whole]
     return b""

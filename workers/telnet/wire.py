@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-EOR, SE, NOP, BRK, GA, SB, WILL, WONT, DO, DONT, IAC = 239, 240, 241, 243, 249, 250, 251, 252, 253, 254, 255
+EOR, SE, NOP, GA, SB, WILL, WONT, DO, DONT, IAC = 239, 240, 241, 249, 250, 251, 252, 253, 254, 255
 
 # Past this a subnegotiation is taken for line noise and given up, or one stray IAC SB would silence a session for good.
 MAX_SUBNEGOTIATION_BYTES = 64 << 10

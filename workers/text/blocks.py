@@ -1,13 +1,12 @@
 """Cuts a stream into blocks of whole lines, and never within a character or an escape code."""
 
-import codecs
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 
+from keepline.protocol.rendering import decoded, render, text_decoder, unfinished_escape
 from keepline.workers.recording.reader import Chunk
-from keepline.workers.rendering import render, unfinished_escape
 
 # A line longer than this counts as several, which keeps memory bounded.
 BLOCK_BYTES = 128 << 10
@@ -17,19 +16,16 @@ LONGEST_ESCAPE = 2100
 def whole_length(data: bytes, encoding: str) -> int:
     """How much of `data` is left without a last character or escape code that is unfinished."""
     line_start = data.rfind(b"\n") + 1
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
-    try:
-        text = decoder.decode(data[line_start:])[-LONGEST_ESCAPE:]
-    except UnicodeError:
-        return len(data)
-    length = len(data) - len(decoder.getstate()[0])
+    decoder = text_decoder(encoding)
+    text = decoder.decode(data[line_start:])[-LONGEST_ESCAPE:]
+    length = len(data) - decoder.pending_bytes
     for _ in range(text[len(text) - unfinished_escape(text) :].count("\x1b")):
         length = max(line_start, data.rfind(b"\x1b", line_start, length))
     return length
 
 
 def clean(data: bytes, encoding: str) -> str:
-    return render(data.decode(encoding, "replace"))
+    return render(decoded(data, encoding))
 
 
 class Block:

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from contextlib import closing
 
+from keepline.protocol.rendering import decoded
 from keepline.protocol.ring import Ring
 from keepline.protocol.session import Settings
 from keepline.protocol.text import DrawScreen, Screen
@@ -55,7 +56,7 @@ def draw_screen(request: DrawScreen, job: Job) -> Screen:
 def _as_sent(data: bytes, encoding: str, cut: bool) -> str:
     if cut and (boundary := re.search(rb"(?<=\n)|(?=\x1b)", data[:4096])):
         data = data[boundary.start() :]
-    text = data.decode(encoding, "replace")
+    text = decoded(data, encoding)
     # A plain TCP service that ends its lines with LF alone does not mean them as a staircase.
     return text if "\r" in text or _PLACING.search(text) else text.replace("\n", "\r\n")
 

@@ -130,3 +130,13 @@ def test_a_session_with_no_worker_is_read_from_its_ring():
     answer = read_closed(ReadClosed(Read("s", until="bye"), 3, "gone"), session.job())
     assert (answer.result.data, answer.result.matched) == ("x" * 4093 + "bye", True)
     assert (answer.result.dropped_bytes, answer.cursor) == (904, 5003)
+
+
+@pytest.mark.parametrize("max_bytes", [1, 4, None])
+def test_a_character_in_two_colours_is_read_whole(max_bytes):
+    stream, text = Stream(encoding="big5"), ""
+    for byte in b"\xab\x1b[1;33m\x43\xbb\x1b[m\xc9":
+        stream.data += bytes([byte])
+        text += stream.take(format="text", max_bytes=max_bytes).data
+    assert text == "青銅"
+    assert Stream(stream.data, "big5").take(until="青.*銅").matched

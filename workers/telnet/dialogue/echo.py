@@ -2,7 +2,7 @@
 
 import re
 
-from keepline.workers.rendering import render, without_styles
+from keepline.protocol.rendering import render, without_styles
 from keepline.workers.telnet.dialogue.prompts import Prompts
 
 _MOST_LINES_BEFORE = 50

@@ -6,7 +6,7 @@ how they were cut, so another worker can work it out again.
 
 import codecs
 
-from keepline.workers.rendering import render, with_line_ends, without_styles
+from keepline.protocol.rendering import render, with_line_ends, without_styles
 from keepline.workers.telnet.dialogue.echo import Echo
 from keepline.workers.telnet.dialogue.excerpt import Excerpt
 from keepline.workers.telnet.dialogue.prompts import Prompts

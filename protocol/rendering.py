@@ -1,5 +1,6 @@
 """A device's text as a person would have seen it, line by line. Whole screens are another matter."""
 
+import codecs
 import re
 
 _REACH = 4096  # how far back a cursor can go in one line, which keeps the work linear
@@ -18,6 +19,81 @@ _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|[\]PX^_][^\x07\x1b\n]{
 _JUMP = re.compile(r"\x1b\[[0-9;]{0,32}[Hf]")
 _BEFORE_JUMP = re.compile(f"(?={_JUMP.pattern})")
 _TOKEN = re.compile(r"([^\r\x08\x1b]{1,4096})|(\x08+)|\x1b\[([0-9;]{0,32})([@-~])|\x1b?([\r78])|\x1b")
+
+# Codes that leave the cursor in place. After one that moves it, the next byte belongs to another cell.
+_CODE_WITHIN_CHARACTER = re.compile(rb"\x1b(?:\[[0-?]{0,64}[JKhlmns]|[()][0-~])")
+_CUT_CODE = re.compile(rb"\x1b(?:\[[0-?]{0,64}|[()])?\Z")
+_MOST_CODES_WITHIN_CHARACTER = 8
+LONGEST_CHARACTER = 1024  # in bytes, with the codes that lie within it
+
+
+class TextDecoder:
+    """Decodes a device's bytes, however they are cut into packets.
+
+    Bulletin boards colour each half of a wide character by itself. Such codes come out after the character.
+    """
+
+    def __init__(self, encoding: str) -> None:
+        self._encoding = encoding
+        self._plain = codecs.getincrementaldecoder(encoding)("replace")
+        self._codes: list[bytes] = []  # met within the character that is pending
+        self._cut_code = b""
+
+    @property
+    def pending_bytes(self) -> int:
+        """How many of the last bytes have given no text yet."""
+        return len(self._plain.getstate()[0]) + sum(map(len, self._codes)) + len(self._cut_code)
+
+    def decode(self, data: bytes, final: bool = False) -> str:
+        if not self._codes and not self._cut_code:
+            if b"\x1b" not in data:
+                return self._decode(data, final)
+            before = self._plain.getstate()
+            text = self._decode(data, final)
+            if "\ufffd" not in text and b"\x1b" not in self._plain.getstate()[0]:
+                return text
+            self._plain.setstate(before)
+        return self._decode_around_codes(data, final)
+
+    def _decode_around_codes(self, data: bytes, final: bool) -> str:
+        data, self._cut_code = self._cut_code + data, b""
+        pieces, at = [], 0
+        while at < len(data):
+            if self._plain.getstate()[0].isascii():  # between characters
+                stop = data.find(b"\x1b", at + 1) % (len(data) + 1)
+            elif len(self._codes) < _MOST_CODES_WITHIN_CHARACTER and (code := _CODE_WITHIN_CHARACTER.match(data, at)):
+                self._codes.append(code[0])
+                at = code.end()
+                continue
+            elif not final and _CUT_CODE.match(data, at):
+                self._cut_code = data[at:]
+                break
+            else:
+                stop = at + 1
+            pieces.append(self._with_codes(self._decode(data[at:stop], False)))
+            at = stop
+        return "".join(pieces) + self._with_codes(self._decode(b"", final))
+
+    def _with_codes(self, text: str) -> str:
+        if text and self._codes:
+            text, self._codes = text[0] + b"".join(self._codes).decode() + text[1:], []
+        return text
+
+    def _decode(self, data: bytes, final: bool) -> str:
+        try:
+            return self._plain.decode(data, final)
+        except UnicodeError:  # ISO 2022's decoders give up on a long escape code that is unfinished
+            self._plain.reset()
+            return data.decode(self._encoding, "replace")
+
+
+def text_decoder(encoding: str) -> TextDecoder:
+    return TextDecoder(encoding)
+
+
+def decoded(data: bytes, encoding: str) -> str:
+    """The text of bytes that nothing follows."""
+    return TextDecoder(encoding).decode(data, final=True)
 
 
 def render(text: str) -> str:

@@ -11,7 +11,9 @@ _MOST_ANSWERS = 32  # for one chunk, so that a flood of queries is no flood of a
 
 _QUERY = re.compile(rb"\x1b(?:\[(?:[56]n|0?c|>0?c|18t)|Z)")
 _CHANGES_ROW = re.compile(rb"\x1b(?:\[[0-9;]{0,16}[ABHdfrsu]|[78DEMc])")
-_UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]{0,16})?\Z")
+_UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]{0,32}!?)?\Z")
+# DECCKM, alone or among other modes, and the two resets.
+_KEY_MODE = re.compile(rb"\x1b(?:\[\?(?:[0-9]{1,4};){0,5}1(?:;[0-9]{1,4}){0,5}[hl]|\[!p|c)")
 _TOKEN = re.compile(rb"\x1b\[([0-?]{0,16})([@-~])|\x1b([0-Z\\-~])|([\r\n\x08])|([^\x00-\x1f]+)")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _FIXED_ANSWERS = {
@@ -28,6 +30,7 @@ class TerminalQueries(Struct, omit_defaults=True):
     column: int = 0
     saved: tuple[int, int] = (0, 0)
     unfinished: bytes = b""
+    application_keys: bool = False
 
     def answer(self, data: bytes, settings: Settings) -> bytes:
         """What to send back for this chunk of the device's text."""
@@ -36,8 +39,10 @@ class TerminalQueries(Struct, omit_defaults=True):
         if b"\x1b" not in data:
             self._follow_plain(data, settings)
             return b""
-        if cut := _UNFINISHED.search(data, max(0, len(data) - 18)):
+        if cut := _UNFINISHED.search(data, max(0, len(data) - 35)):
             data, self.unfinished = data[: cut.start()], cut[0]
+        if modes := _KEY_MODE.findall(data):
+            self.application_keys = modes[-1].endswith(b"h")
         answers, position = [], 0
         for _, query in zip(range(_MOST_ANSWERS), _QUERY.finditer(data), strict=False):
             self._follow(data[position : query.start()], settings)

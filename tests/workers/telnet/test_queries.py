@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from keepline.protocol.session import Settings
-from keepline.workers.telnet.dialogue.queries import TerminalQueries
+from keepline.workers.telnet.queries import TerminalQueries
 
 WINDOW = Settings(rows=24, columns=80)
 
@@ -30,3 +30,31 @@ def test_queries_are_answered_wherever_they_are_cut_and_checkpointed(data, answe
 
 def test_a_flood_of_queries_gets_few_answers():
     assert 0 < len(TerminalQueries().answer(b"\x1b[6n" * 100_000, WINDOW)) < 1000
+
+
+@pytest.mark.parametrize(
+    ("data", "is_on"),
+    [
+        (b"\x1b[?1h\x1b=" + b"menu" * 200, True),
+        (b"\x1b[?1049;1;25h", True),
+        (b"\x1b[?1h\x1b[?12l\x1b[1l", True),
+        (b"\x1b[?1049h\x1b[?21h\x1b[1h", False),
+        (b"\x1b[?1h\x1b[?1l", False),
+        (b"\x1b[?1h\x1bc", False),
+        (b"\x1b[?1h\x1b[!p", False),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_the_mode_of_the_cursor_keys_is_followed(data, is_on):
+    for cut in range(len(data) + 1):
+        queries = TerminalQueries()
+        queries.answer(data[:cut], WINDOW)
+        queries.answer(data[cut:], WINDOW)
+        assert queries.application_keys == is_on
+
+
+def test_a_record_of_the_first_release_is_carried_on():
+    stored = b"\x84\xa3row\x03\xa6column\x07\xa5saved\x92\x01\x02\xaaunfinished\xc4\x02\x1b["
+    queries = msgspec.msgpack.decode(stored, type=TerminalQueries)
+    assert queries.answer(b"6n\x1b8\x1b[6n", WINDOW) == b"\x1b[4;8R\x1b[2;3R"
+    assert not queries.application_keys

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepline.workers.rendering import render, unfinished_escape, with_line_ends
+from keepline.protocol.rendering import decoded, render, text_decoder, unfinished_escape, with_line_ends
 
 EDITS = ["ab", "c d", "\r", "\b", "\x1b[K", "\x1b[1K", "\x1b[2K", "\x1b[3D", "\x1b[2C", "\x1b[4G", "\x1b[2P", "\x1b[2X"]
 edited_text = st.lists(st.sampled_from([*EDITS, "\x1b[2@", "\x1b[1;31m", "\x07", "\r\n"]), max_size=20).map("".join)
@@ -62,3 +62,43 @@ def test_a_very_long_line_loses_nothing():
 def test_an_escape_is_unfinished_until_its_last_byte(sequence):
     lengths = [unfinished_escape("\x1b[mtext" + sequence[:cut]) for cut in range(len(sequence) + 1)]
     assert lengths == [*range(len(sequence)), 0]
+
+
+WORDS = {
+    "big5": "青功a劍",
+    "gbk": "中丂a文",
+    "gb18030": "中😀a",
+    "cp949": "한똠a글",
+    "shift_jis": "ソ表a",
+    "utf-8": "é한a😀",
+}
+COLOURS = st.lists(st.sampled_from([b"\x1b[1;33m", b"\x1b[m", b"\x1b(B", b"\x1b[K"]), max_size=2).map(b"".join)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.sampled_from(list(WORDS)), st.data())
+def test_codes_within_a_character_come_out_after_it_however_the_bytes_are_cut(encoding, choices):
+    data, wanted = b"", ""
+    for character in WORDS[encoding]:
+        wanted += character
+        for byte in character.encode(encoding):
+            codes = choices.draw(COLOURS)
+            data, wanted = data + bytes([byte]) + codes, wanted + codes.decode()
+    size, decoder = choices.draw(st.integers(1, len(data))), text_decoder(encoding)
+    assert "".join(decoder.decode(data[at : at + size]) for at in range(0, len(data), size)) == wanted
+    assert decoder.pending_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("data", "text"),
+    [
+        (b"\xab\x1b[m\r\nok", "\ufffd\x1b[m\r\nok"),
+        (b"\xab\x1b[5;1HCut", "\ufffd\x1b[5;1HCut"),
+        (b"\xab\x1b[m", "\ufffd\x1b[m"),
+        (b"\xab\x1b[1", "\ufffd\x1b[1"),
+        (b"\xab" + b"\x1b[m" * 500 + b"C", "\ufffd" + "\x1b[m" * 500 + "C"),
+    ],
+    ids=["line end", "jump", "end", "end in a code", "endless codes"],
+)
+def test_half_a_character_that_stays_so_takes_nothing_with_it(data, text):
+    assert decoded(data, "big5") == text
