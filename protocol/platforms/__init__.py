@@ -14,12 +14,6 @@ from keepline.protocol.keys import KEY_BYTES
 PLATFORM_VERSION = 1
 INHERITED = "..."  # in a list, stands for the entries of the platform that is extended
 
-# Whether a last line asks for a password. It errs on the side of yes.
-PASSWORD_PROMPT = re.compile(
-    r"(?i)(?:pass ?(?:word|phrase|code)|passwd|\bsecret|\bpin\b|kennwort|passwort|mot de passe|contraseña|senha"
-    r"|пароль|密码|密碼|口令|パスワード|비밀번호|암호)(?:[^\n]{0,80}[:：?]|\s?>)\s*\Z"
-)
-
 
 class Platform(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     version: int = PLATFORM_VERSION

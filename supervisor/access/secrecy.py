@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from keepline.protocol.platforms import PASSWORD_PROMPT
+from keepline.supervisor.access.password_prompts import PASSWORD_PROMPT
 
 HIDDEN = "********"
 

@@ -6,8 +6,8 @@ import trio
 from msgspec import Meta, Struct
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.platforms import PASSWORD_PROMPT
 from keepline.protocol.text import DrawScreen
+from keepline.supervisor.access.password_prompts import PASSWORD_PROMPT
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.console.overview import row_of
 from keepline.supervisor.console.page import Page

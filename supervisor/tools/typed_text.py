@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from weakref import WeakKeyDictionary
 
 from keepline.protocol.dialogue import Answer
-from keepline.protocol.platforms import PASSWORD_PROMPT
 from keepline.supervisor.access.audit import MAX_TEXT_CHARACTERS
 from keepline.supervisor.access.lines import Stroke, confirm_rule, strokes_of
+from keepline.supervisor.access.password_prompts import PASSWORD_PROMPT
 from keepline.supervisor.access.secrecy import (
     HIDDEN,
     asks_for_password,

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from keepline.protocol import platforms
-from keepline.protocol.platforms import PASSWORD_PROMPT, builtin_platforms, load_platform
+from keepline.protocol.platforms import builtin_platforms, load_platform
 from support.simulated_line import SimulatedLine, cli, guarded
 
 # A prompt of each, and its complaint about a wrong command.
@@ -66,9 +66,3 @@ def test_a_platform_inherits_what_it_leaves_out():
 def test_a_bad_platform_is_refused_with_its_cause(text, message):
     with pytest.raises(ValueError, match=f'platform "mine": .*{message}'):
         load_platform(text, "mine")
-
-
-def test_a_line_that_asks_for_a_password_is_told_from_others():
-    asking = ["Password:", "[sudo] password for pi: ", "Enter new secret: ", "비밀번호: ", "Retype passphrase: "]
-    others = ["r1#", "Username: ", "password changed", "r1#show password"]
-    assert [line for line in asking + others if PASSWORD_PROMPT.search(line)] == asking
