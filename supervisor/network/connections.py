@@ -14,35 +14,55 @@ from keepline.supervisor.events import log
 from keepline.supervisor.network.replies import Rejection
 
 PARTING_S = 0.5
-_REFUSAL_S = 2
-_REFUSALS_AT_ONCE = 64
+_SPARE_CONNECTIONS = 64  # beyond those that may be at work, so that a newcomer can always be heard, if only for a 503
+_GRACE_S = 0.25  # to begin a request, and again to finish its head, before a connection can be closed to make room
 _PIECE_BYTES = 1 << 18
 
 
 class Peer(trio.abc.Stream):
     """A socket that breaks when its client stops taking what is sent."""
 
-    def __init__(self, connection: socket.socket, patience_s: float) -> None:
+    def __init__(self, connection: socket.socket, patience_s: float, places: trio.CapacityLimiter) -> None:
         self.socket = trio.socket.from_stdlib_socket(connection)
         self.moved_at = self.heard_at = trio.current_time()  # in either direction, and from the client
+        self.idle_since = self.moved_at  # only a request's first byte renews it, so a trickle gains nothing
         self.requests = 0  # in progress
-        self.refusal: Rejection | None = None
         self.life = trio.CancelScope()
         self._stream = trio.SocketStream(self.socket)
         self._patience_s = patience_s
+        self._places = places
+        self._has_begun_request = False
         self._sending = trio.CancelScope()
         self._leave_by = math.inf
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         """Raises `Rejection` if there is no room for it."""
-        if self.refusal:
-            raise self.refusal
+        if not self.requests:
+            try:
+                self._places.acquire_on_behalf_of_nowait(self)
+            except trio.WouldBlock:
+                limit = self._places.total_tokens
+                raise Rejection(503, f"the daemon has {limit} connections (limits.connections); try again") from None
         self.requests += 1
         try:
             yield
         finally:
             self.requests -= 1
+            if not self.requests:
+                self._places.release_on_behalf_of(self)
+                self.idle_since, self._has_begun_request = trio.current_time(), False
+
+    def finds_new_request(self) -> bool:
+        """The kernel may hold one that this connection's task has had no turn to read."""
+        if self._has_begun_request or self.socket.fileno() < 0 or not self.socket.is_readable():
+            return False
+        self._note_request()
+        return True
+
+    def _note_request(self) -> None:
+        if not self._has_begun_request:
+            self.idle_since, self._has_begun_request = trio.current_time(), True
 
     def hurry(self) -> None:
         """Bounds its last words, which hypercorn shields from cancellation."""
@@ -62,6 +82,7 @@ class Peer(trio.abc.Stream):
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         data = await self._stream.receive_some(max_bytes)
         self.moved_at = self.heard_at = trio.current_time()
+        self._note_request()
         return data
 
     async def wait_send_all_might_not_block(self) -> None:
@@ -77,8 +98,8 @@ Handler = Callable[[Peer, trio.abc.Stream], Awaitable[None]]
 class Connections:
     def __init__(self, keys: Keys, tls: ssl.SSLContext | None) -> None:
         self.peers: set[Peer] = set()
-        self._refused: set[Peer] = set()
-        self._limit = keys.limits.connections
+        self._places = trio.CapacityLimiter(keys.limits.connections)
+        self._most_open = keys.limits.connections + _SPARE_CONNECTIONS
         self._patience_s = keys.network.client_timeout_s
         self._tls = tls
 
@@ -86,28 +107,23 @@ class Connections:
         async with trio.open_nursery() as nursery:
             try:
                 while True:
-                    if peer := self._admit(await accepted(listener)):
-                        nursery.start_soon(self._serve_one, peer, handler)
+                    self.peers.add(peer := Peer(await accepted(listener), self._patience_s, self._places))
+                    nursery.start_soon(self._serve_one, peer, handler)
+                    await self._make_room()
             finally:
-                for peer in self.peers | self._refused:
+                for peer in self.peers:
                     peer.hurry()
 
-    def _admit(self, connection: socket.socket) -> Peer | None:
-        if len(self.peers) >= self._limit and (idle := [peer for peer in self.peers if not peer.requests]):
-            # Otherwise anyone could shut every client out, with no token, by connecting and saying nothing.
-            self.peers.remove(oldest := min(idle, key=lambda peer: peer.moved_at))
-            oldest.hurry()
-            oldest.life.cancel()
-        is_full = len(self.peers) >= self._limit
-        if is_full and len(self._refused) >= _REFUSALS_AT_ONCE:
-            connection.close()
-            return None
-        peer = Peer(connection, self._patience_s)
-        if is_full:
-            peer.refusal = Rejection(503, f"the daemon has {self._limit} connections (limits.connections); try again")
-            peer.life.deadline = trio.current_time() + _REFUSAL_S
-        (self._refused if is_full else self.peers).add(peer)
-        return peer
+    async def _make_room(self) -> None:
+        """Otherwise anyone could shut every client out, with no token, by connecting and saying nothing."""
+        while len(self.peers) > self._most_open:
+            oldest = min((peer for peer in self.peers if not peer.requests), key=lambda peer: peer.idle_since)
+            if trio.current_time() < oldest.idle_since + _GRACE_S:
+                await trio.sleep_until(oldest.idle_since + _GRACE_S)
+            elif not oldest.finds_new_request():
+                self.peers.remove(oldest)
+                oldest.hurry()
+                oldest.life.cancel()
 
     async def _serve_one(self, peer: Peer, handler: Handler) -> None:
         stream = trio.SSLStream(peer, self._tls, server_side=True, https_compatible=True) if self._tls else peer
@@ -121,4 +137,3 @@ class Connections:
         finally:
             peer.socket.close()
             self.peers.discard(peer)
-            self._refused.discard(peer)

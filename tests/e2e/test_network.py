@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import os
+import select
+import signal
 import socket
 import ssl
 from urllib.parse import urlsplit
@@ -16,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.client import MODERN, PATIENCE_S
 from support.devices import echoing, router
 from support.home import Home
-from support.network import ACCEPTS, HandshakeRejected, Served, WebSocketClient, bearer
+from support.network import ACCEPTS, HELLO, HandshakeRejected, Served, WebSocketClient, bearer
 from support.waiting import eventually, free_port
 
 CONFIG = """
@@ -302,6 +305,48 @@ def test_idle_connections_give_way_and_busy_ones_do_not(tight, closing):
     clients.pop().close()
     eventually(lambda: tight.post(token).status == 200)
     assert all(client.call("server_status") for client in clients)
+
+
+@contextlib.contextmanager
+def paused(pid):
+    """What is sent meanwhile is all there, unread, when the daemon goes on."""
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("said", [b"", b"POST /mcp HTTP/1.1\r\nX: "], ids=["silent", "unfinished"])
+def test_a_request_that_was_sent_is_answered_whatever_crowds_in_around_it(home, closing, said):
+    served = Served(home, config="[limits]\nconnections = 4\n[network]\nclient_timeout_s = 600")
+    pid, body = closing(served.client("socket")).call("server_status")["pid"], json.dumps(HELLO).encode()
+    request = post_head(token := served.token(), len(body)) + body
+    oldest = closing(raw(served.http_port))
+    crowd = [closing(raw(served.http_port, said)) for _ in range(56)]
+    eventually(lambda: metrics(served, token)["keepline_connections",] > 57)
+    with paused(pid):
+        before = closing(raw(served.http_port, request))
+        crowd += [closing(raw(served.http_port, said)) for _ in range(100)]
+        after = closing(raw(served.http_port, request))
+        oldest.sendall(request)
+    assert [client.recv(12) for client in (oldest, before, after)] == [b"HTTP/1.1 200"] * 3
+    assert until_closed(crowd[0]) == b""
+
+
+def test_connections_that_trickle_shut_nobody_out(home, closing):
+    served = Served(home, config="[limits]\nconnections = 4\n[network]\nclient_timeout_s = 600")
+    crowd = [closing(raw(served.http_port, b"POST /mcp HTTP/1.1\r\nX: ")) for _ in range(100)]
+    client = closing(raw(served.http_port, b"GET /healthz HTTP/1.0\r\n\r\n"))
+
+    def is_answered():
+        for connection in crowd:
+            with contextlib.suppress(OSError):
+                connection.send(b"x")
+        return select.select([client], [], [], 0)[0]
+
+    eventually(is_answered)
+    assert client.recv(12) == b"HTTP/1.1 200"
 
 
 def test_clients_that_never_say_goodbye_lock_nobody_out(tight):
