@@ -8,6 +8,7 @@ from keepline.protocol.dialogue import check_secret
 from keepline.protocol.fields import Arguments, QuietSeconds, Result
 from keepline.protocol.keys import KEYS_IN_WORDS, key_name
 from keepline.protocol.session import Newline
+from keepline.protocol.text import Cursor, Highlight
 
 NAME_PATTERN = r"^[A-Za-z0-9_.-]{1,64}$"
 SessionId = Annotated[str, Meta(description="The id that telnet_connect gave.")]
@@ -140,7 +141,10 @@ class Read(Arguments):
     until: Annotated[str | None, Meta(description="Regular expression to wait for.")] = None
     format: Annotated[
         Literal["raw", "base64", "text", "screen"],
-        Meta(description="raw: exactly as sent; base64: the bytes; text: as a person saw it; screen: the terminal."),
+        Meta(
+            description="raw: exactly as sent; base64: the bytes; text: as a person saw it; screen: the terminal, "
+            "with its cursor and highlighted text, for menus."
+        ),
     ] = "raw"
     max_bytes: Annotated[
         Annotated[int, Meta(ge=1)] | None, Meta(description="Most bytes to take; the rest stays buffered.")
@@ -156,6 +160,8 @@ class ReadResult(Result):
     data_base64: str | None = None
     close_reason: str | None = None
     gap_s: float | None = None
+    cursor: Cursor | None = None
+    highlighted: list[Highlight] | None = None
 
 
 class ReadClosed(Struct):

@@ -95,9 +95,19 @@ class Span(Struct, omit_defaults=True):
     blink: bool = False
 
 
+class Cursor(Struct):
+    row: int  # a line of the screen's text, from 0
+    column: int  # from 0; a wide character takes two
+
+
+class Highlight(Cursor):
+    text: str
+
+
 class Screen(Struct):
     text: str
     cursor: tuple[int, int]  # row and column within `text`, from 0; it may lie in the blank space that was trimmed
+    highlighted: list[Highlight]
     lines: list[list[Span]] | None = None  # where colour was asked for
 
 

@@ -8,7 +8,7 @@ import mcp_types as types
 import msgspec
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.text import DrawScreen
+from keepline.protocol.text import Cursor, DrawScreen, Screen
 from keepline.supervisor.frontend.addresses import FORMS, Address, Kind, parse_uri, uri_of
 from keepline.supervisor.frontend.errands import Errand
 from keepline.supervisor.tools.pipeline import guarded
@@ -62,8 +62,12 @@ async def read_resource(errand: Errand, params: types.ReadResourceRequestParams)
 
 async def contents_of(errand: Errand, uri: str) -> types.TextResourceContents:
     kind, values = address_of(uri)
-    text = await _READERS[kind](errand, **values)
-    return types.TextResourceContents(uri=uri, mime_type=FORMS[kind].mime_type, text=text)
+    held = await _READERS[kind](errand, **values)
+    if isinstance(held, Screen):
+        text, meta = held.text, msgspec.to_builtins({"cursor": Cursor(*held.cursor), "highlighted": held.highlighted})
+    else:
+        text, meta = held, None
+    return types.TextResourceContents(uri=uri, mime_type=FORMS[kind].mime_type, text=text, _meta=meta)
 
 
 def address_of(uri: str) -> Address:
@@ -84,9 +88,9 @@ async def _recent_text(errand: Errand, session_id: str) -> str:
     return str((await errand.use("telnet_history", session_id=session_id, start=-RECENT_BYTES, max_bytes=most))["text"])
 
 
-async def _screen(errand: Errand, session_id: str) -> str:
+async def _screen(errand: Errand, session_id: str) -> Screen:
     with guarded(call := errand.new_call(), TOOLS[FORMS["screen"].tool], errand.method):
-        return (await draw_screen(call, find(call, session_id), DrawScreen())).text
+        return await draw_screen(call, find(call, session_id), DrawScreen())
 
 
 async def _inventory(errand: Errand) -> str:
@@ -108,7 +112,7 @@ def _as_json(value: dict[str, Any]) -> str:
     return msgspec.json.encode(value).decode()
 
 
-_READERS: dict[Kind, Callable[..., Awaitable[str]]] = {
+_READERS: dict[Kind, Callable[..., Awaitable[str | Screen]]] = {
     "inventory": _inventory,
     "screen": _screen,
     "session": _recent_text,

@@ -10,7 +10,7 @@ from keepline.protocol.dialogue import RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.session import Watch
 from keepline.protocol.telnet import Read, ReadClosed, ReadClosedResult, ReadResult
-from keepline.protocol.text import DrawScreen, Screen
+from keepline.protocol.text import Cursor, DrawScreen, Screen
 from keepline.supervisor.actors.backlog import Job
 from keepline.supervisor.actors.keeper import NoWorker
 from keepline.supervisor.actors.session import Session
@@ -35,7 +35,8 @@ async def read(call: Call, request: Read) -> msgspec.Raw | ReadResult:
             result, cursor = await _read_through_gaps(call, session, request)
             if request.format == "screen":
                 result = _decoded(result, ReadResult)
-                result.data = (await draw_screen(call, session, DrawScreen(cursor))).text
+                screen = await draw_screen(call, session, DrawScreen(cursor))
+                result.data, result.cursor, result.highlighted = screen.text, Cursor(*screen.cursor), screen.highlighted
             consume(call, session, cursor)
             return with_gap(session, result, ReadResult)
 

@@ -88,6 +88,17 @@ def completed(client, reference, name, value="", **given):
 
 
 @both_eras
+def test_a_screen_comes_with_its_cursor_and_highlights(daemon, device, revision):
+    mcp = daemon.client(revision)
+    session = mcp.connect(device(saying(b"one\r\n \x1b[7mtwo")))
+    marks = {"cursor": {"row": 1, "column": 4}, "highlighted": [{"row": 1, "column": 1, "text": "two"}]}
+    assert mcp.call("telnet_read", session_id=session, format="screen", until="two", wait_s=30).items() > marks.items()
+    [contents] = mcp.request("resources/read", uri=f"keepline://sessions/{session}/screen")["result"]["contents"]
+    assert contents["_meta"] == marks
+    mcp.call("telnet_disconnect", session_id=session)
+
+
+@both_eras
 def test_a_session_and_its_screen_are_read_without_consuming(daemon, device, revision):
     mcp = daemon.client(revision)
     session = mcp.connect(device(saying(b"old\r\n\x1b[2J\x1b[Hmenu")), session_id="screen")

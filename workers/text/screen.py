@@ -25,7 +25,9 @@ _CURSOR_AT_END = re.compile(r"\x1b\[[0-9;]*[Hf](?:\x1b\[[0-9;?]*[mhlJK])*\Z")
 
 
 def draw_screen(request: DrawScreen, job: Job) -> Screen:
-    from keepline.workers.text.terminal import Terminal, spans  # pyte
+    # These import pyte.
+    from keepline.workers.text.highlights import highlights
+    from keepline.workers.text.terminal import Terminal, spans
 
     with closing(Ring(job.descriptors[0])) as ring:
         settings = ring.settings()
@@ -49,6 +51,7 @@ def draw_screen(request: DrawScreen, job: Job) -> Screen:
     return Screen(
         "\n".join(["".join([cell.data for cell in row]).rstrip(" ") for row in rows]).rstrip("\n"),
         (max(0, terminal.cursor.y - skipped), min(terminal.cursor.x, terminal.columns - 1)),
+        highlights(rows, terminal.columns, terminal.lines),
         [list(spans(row)) for row in rows] if request.colour else None,
     )
 

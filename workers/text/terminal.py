@@ -21,6 +21,7 @@ _UNKNOWN_TO_PYTE = re.compile(
 )
 _CONTROL_SEQUENCE = re.compile(r"(\x1b\[[0-?]*[@-~])")
 _COLOUR_NAMES = {"default": None, "brown": "yellow", "brightbrown": "brightyellow", "bfightmagenta": "brightmagenta"}
+_REVERSED_SCREEN = 5  # a mode that programs flash as a bell, and with which pyte wipes out each cell's reverse video
 _HEXADECIMAL = re.compile(r"[0-9a-f]+")
 
 
@@ -78,6 +79,12 @@ class Terminal(pyte.Screen):
         self.buffer = self._rows  # type: ignore[assignment]
         self.g1_charset = charsets.LAT1_MAP  # so that line noise with a shift-out in it garbles nothing
 
+    def set_mode(self, *numbers: int, **kwargs: Any) -> None:
+        super().set_mode(*(number for number in numbers if number != _REVERSED_SCREEN), **kwargs)
+
+    def reset_mode(self, *numbers: int, **kwargs: Any) -> None:
+        super().reset_mode(*(number for number in numbers if number != _REVERSED_SCREEN), **kwargs)
+
     def draw(self, data: str) -> None:
         self._last_drawn = data[-1:]
         shifted = (self.g1_charset if self.charset else self.g0_charset) is not charsets.LAT1_MAP
@@ -95,6 +102,9 @@ class Terminal(pyte.Screen):
 
     def repeat(self, count: int = 1) -> None:
         self.draw(self._last_drawn * min(count or 1, self.columns))
+
+    def erase_characters(self, count: int | None = None) -> None:
+        self._erase(self.cursor.y, range(self.cursor.x, min(self.cursor.x + (count or 1), self.columns)))
 
     def erase_in_line(self, how: int = 0, private: bool = False) -> None:
         x, width = self.cursor.x, self.columns
