@@ -18,6 +18,7 @@ MOST_HIGHLIGHTS = 100
 _LOWEST_BOX = 3
 _BUTTON_STARTS = ("<", "[")
 _PLAIN, _REVERSED = "default", "reversed"
+_HOT_KEY_OR_BUTTON = re.compile(r".|<.*>")
 _WORD = re.compile(r"[^\W_]")
 _TEXT = re.compile(r"[^\s\u2500-\u259f]")  # neither blank nor part of a frame
 
@@ -48,7 +49,7 @@ def highlights(rows: list[list[Char]], columns: int, lines: int) -> list[Highlig
     plain = [item for item in found if item.background == _PLAIN]
     faint = {item for item in plain if not any(cell.bold for cell in rows[item.row][item.start : item.end])}
     if len(faint) < len(plain):
-        found = [item for item in found if item not in faint]
+        found = [item for item in found if item not in faint or not _HOT_KEY_OR_BUTTON.fullmatch(item.text)]
     return [
         Highlight(item.row, item.start + len(item.text) - len(item.text.lstrip(" ")), item.text.strip(" "))
         for item in found[:MOST_HIGHLIGHTS]
