@@ -19,9 +19,13 @@ class ColourBlindMasker:
     def held_bytes(self) -> int:
         return self._state.matched - self._state.shown + self._held_code_bytes()
 
+    def hide_echo(self, secret: bytes) -> None:
+        self._masker.hide_echo(secret)
+
     def feed(self, data: bytes) -> bytes:
         state = self._state
         if not self._masker.is_watching or not (0x1B in data or state.layout or state.open_code):
+            state.open_code = b""  # or it would swallow the start of the next secret
             return self._masker.feed(data)
         layout, parts = self._held_layout(), self._split(data)
         shown = self._masker.feed(text := b"".join(parts[::2]))
@@ -33,6 +37,9 @@ class ColourBlindMasker:
 
     def release(self) -> bytes:
         return self._woven(self._held_layout(), self._masker.release())
+
+    def finish(self) -> bytes:
+        return self._woven(self._held_layout(), self._masker.finish())
 
     def _held_code_bytes(self) -> int:
         return sum(len(entry) for entry in self._state.layout if isinstance(entry, bytes))

@@ -43,3 +43,11 @@ def test_endless_codes_are_not_held_back():
     masker = ColourBlindMasker(Masker([SECRET], "utf-8", MaskState()))
     text = b"hun" + b"\x1b[m" * MAX_HELD_CODE_BYTES
     assert (masker.feed(text), masker.feed(b"ter2!x")) == (text, b"******")
+
+
+def test_a_one_off_secret_is_masked_through_colours_whatever_code_an_earlier_line_left_open():
+    masker = ColourBlindMasker(Masker([None], "utf-8", MaskState()))
+    masker.hide_echo(b"first")
+    assert masker.feed(b"fi\x1b[1mrst\r\n\x1b[") + masker.feed(b"m> ") == b"**\x1b[1m***\r\n\x1b[m> "
+    masker.hide_echo(b"magic")
+    assert masker.feed(b"magic ma\x1b[m") + masker.finish() == b"***** ma\x1b[m"

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench.fuzz import model_masked, reborn
-from keepline.workers.telnet.masking import Masker, MaskState
+from keepline.protocol.errors import ToolError
+from keepline.workers.telnet.masking import MAX_ONE_OFF_BYTES, Masker, MaskState
 
 
 def shown(secrets, pieces, echoing=None, encoding="utf-8"):
@@ -68,3 +69,33 @@ def test_the_saved_state_is_the_same_whatever_the_secret():
         assert masker.feed(b"> " + secret[:-1].encode()) == b"> "
         records.add(msgspec.msgpack.encode(masker.state))
     assert len(records) == 1
+
+
+@pytest.mark.parametrize("typed", [[b"sesame"], [b"ses", b"ame"]])
+def test_a_one_off_secret_is_masked_on_its_line_by_any_worker_and_then_forgotten(typed):
+    for pieces in cuts(b"> sesame hunter-22 se\r\nsesame"):
+        state, output = MaskState(), b""
+        for secret in typed:
+            Masker(["hunter-22", None], "utf-8", state).hide_echo(secret)
+        for piece in pieces:
+            output += Masker(["hunter-22", None], "utf-8", state := reborn(state)).feed(piece)
+        assert output == b"> ****** ********* se\r\nsesame"
+        assert state == MaskState()
+
+
+def test_a_one_off_secret_is_forgotten_when_the_connection_ends_in_mid_line():
+    masker = Masker([None, None], "utf-8", MaskState())
+    masker.hide_echo(b"sesame")
+    assert (masker.feed(b"sesame, se"), masker.finish(), masker.state) == (b"******, ", b"se", MaskState())
+
+
+def test_one_off_secrets_cannot_outgrow_the_state_record():
+    masker = Masker([None, None], "utf-8", MaskState())
+    masker.hide_echo(b"x" * MAX_ONE_OFF_BYTES)
+    with pytest.raises(ToolError, match="nothing was typed"):
+        masker.hide_echo(b"y")
+
+
+def test_a_state_from_before_one_off_secrets_goes_on_masking():
+    state = msgspec.msgpack.decode(b"\x96\x00\x03\x00\x00\x90\xc4\x00", type=MaskState)
+    assert Masker(["cisco", None], "utf-8", state).feed(b"co\r\n") == b"*****\r\n"
