@@ -31,14 +31,20 @@ class Stroke(NamedTuple):
         return (self.text or "<enter>") if self.is_entered else f"{self.text}<no Enter>"
 
 
+# The platform's own line, which no pattern need admit.
+EXIT_CHECK = Stroke(is_entered=False, key="check_exit")
+
+
 def login_stroke(username: str | None) -> Stroke:
     """A caller can choose the name and make an echo look like the question, so a login may type anything."""
     return Stroke(is_entered=False, key=f"{_LOGIN} as {username}" if username else _LOGIN)
 
 
 def strokes_of(command: str | None, key: str | None = None, *, enter: bool = True) -> list[Stroke]:
-    if key is not None:
-        return [Stroke()] if key == "enter" else [Stroke(is_entered=False, key=key)]
+    if key == "enter":
+        return [Stroke()]
+    if key is not None:  # one that types a character has it as its text, to be masked like any other
+        return [Stroke(key, False) if len(key) == 1 else Stroke(" " if key == "space" else "", False, key)]
     if command is None:
         return []
     *whole, last = command_lines(command + "\0")
@@ -58,7 +64,7 @@ def needing_a_yes(roles: Sequence[Role], strokes: Sequence[Stroke], encoding: st
         return []
     doubtful = []
     for number, stroke in enumerate(strokes, 1):
-        if stroke.key == "ctrl-c":
+        if stroke.key == "ctrl-c" or (stroke == EXIT_CHECK and not half_typed):
             continue
         # What the device will make of these cannot be known from the text.
         if reason := _why_opaque(stroke, encoding, half_typed):
@@ -75,8 +81,13 @@ def needing_a_yes(roles: Sequence[Role], strokes: Sequence[Stroke], encoding: st
 
 
 def confirm_rule(roles: Sequence[Role], line: str) -> str | None:
-    """The first pattern that a line matches, as it is or as a device that ignores case and spacing reads it."""
-    forms = {line, " ".join(line.split())} if len(line) <= _MAX_GUARDED_CHARACTERS else ()
+    """The first pattern that a line matches, as it is or as a device that ignores case and spacing reads it.
+
+    A device that answers `?` with help at once leaves it out of the line.
+    """
+    if len(line) > _MAX_GUARDED_CHARACTERS:
+        return None
+    forms = {line, " ".join(line.split()), " ".join(line.replace("?", "").split())}
     patterns = (pattern for role in roles for pattern in role.confirm)
     return next((p for p in patterns if any(re.fullmatch(p, form, re.IGNORECASE) for form in forms)), None)
 
@@ -91,9 +102,9 @@ def _outside(fence: Sequence[str], stroke: Stroke, number: int) -> ToolError:
 def _why_opaque(stroke: Stroke, encoding: str, half_typed: bool) -> str | None:
     if stroke.key and stroke.key.startswith(_LOGIN):
         return "no login in mid-session; let telnet_connect log in"
-    if stroke.key:
+    if stroke.key and stroke != EXIT_CHECK:
         return "no key but enter and ctrl-c"
-    if not stroke.is_entered:
+    if not stroke.is_entered and not stroke.key:
         return "this one has no Enter"
     if half_typed:
         return "part of a line is already typed on this session; send ctrl-c first"

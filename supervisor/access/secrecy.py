@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from keepline.supervisor.access.password_prompts import PASSWORD_PROMPT
+from keepline.supervisor.access.password_prompts import is_password_prompt
 
 HIDDEN = "********"
 
@@ -32,8 +32,8 @@ _PLAIN_PATTERN = re.compile(r"(?:\(\?i\))?(?:\[\w\w\]|[\w :'@])+(?: \?|\\s\*)?\$
 _BRINGS_A_PASSWORD_PROMPT = re.compile(r"(?i)\s*(?:en(?:a|ab|abl|able)?(?: \d+)?|su(?: .*)?|super.*|passwd(?: .*)?)\s*")
 
 
-def asks_for_password(text: str) -> bool:
-    return any(word in text.lower() for word in ("assw", "secret", "passphrase")) or bool(PASSWORD_PROMPT.search(text))
+def expects_a_password_prompt(pattern: str) -> bool:
+    return any(word in pattern.lower() for word in ("assw", "secret", "passphrase")) or is_password_prompt(pattern)
 
 
 def is_plain_text(pattern: str) -> bool:

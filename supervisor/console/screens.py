@@ -7,14 +7,13 @@ from msgspec import Meta, Struct
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.text import DrawScreen
-from keepline.supervisor.access.password_prompts import PASSWORD_PROMPT
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.console.overview import row_of
 from keepline.supervisor.console.page import Page
 from keepline.supervisor.tools.reading import draw_screen, wait_for_output
 from keepline.supervisor.tools.sessions import look_up
+from keepline.supervisor.tools.typed_text import is_at_password_prompt
 
-_PROMPT_CHARACTERS = 200
 _FRAME_S = 0.05
 _LOOK_AGAIN_S = 1
 _REST_PER_DRAWING = 3  # a device that never stops printing gets a quarter of one text worker
@@ -55,5 +54,5 @@ async def _draw(page: Page, session: Session, position: int) -> None:
         if not session.is_closed:
             await page.tell("refusal", error.as_object())
         return
-    is_secret = bool(PASSWORD_PROMPT.search(screen.text.rpartition("\n")[2][-_PROMPT_CHARACTERS:]))
+    is_secret = is_at_password_prompt(session, page.core.config.platforms)
     await page.show("screen", {"lines": screen.lines, "cursor": screen.cursor, "asks_for_password": is_secret})

@@ -1,26 +1,31 @@
 """What a call types, as the audit log and a person may see it: without its passwords, and with nothing else hidden."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 from keepline.protocol.dialogue import Answer
+from keepline.protocol.errors import ToolError
+from keepline.protocol.platforms import Platform, builtin_platforms
 from keepline.supervisor.access.audit import MAX_TEXT_CHARACTERS
 from keepline.supervisor.access.lines import Stroke, confirm_rule, strokes_of
-from keepline.supervisor.access.password_prompts import PASSWORD_PROMPT
+from keepline.supervisor.access.password_prompts import asks_for_password, is_password_prompt
 from keepline.supervisor.access.secrecy import (
     HIDDEN,
-    asks_for_password,
     brings_a_password_prompt,
+    expects_a_password_prompt,
     is_plain_text,
     without_settings_of_secrets,
 )
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.keys import Role
+from keepline.supervisor.tools.call import InputRequired
+from keepline.supervisor.tools.unfinished_line import REFUSALS, unfinished_line
 
 _PROMPT_BYTES = 200
 
 # The length of a session's stream when a command such as `enable` was the last to be typed.
-_awaiting_the_question = WeakKeyDictionary[Session, int]()
+_awaiting_the_question = WeakKeyDictionary[Session, int | None]()
 
 
 class TypedText:
@@ -31,6 +36,8 @@ class TypedText:
         lines: list[Stroke],
         answers: Sequence[Answer],
         mask: Callable[[str], str],
+        *,
+        is_secret: bool = False,
     ) -> None:
         """`mask` hides the secrets that Keepline holds. A fleet run has no session yet."""
         self.strokes = list(lines)
@@ -38,40 +45,63 @@ class TypedText:
         self._roles = roles
         self._line_count = len(lines)
         self._mask = mask
+        self._is_secret = is_secret
+        self._asked_after: int | None = None  # the last request to have typed when a password prompt was seen
         # Both are indexes into `strokes`.
-        self._passwords: set[int] = set()
+        self._passwords = {0} if is_secret else set()
         self._suspects = {index for index, line in enumerate(lines[:-1], 1) if brings_a_password_prompt(line.text)}
         for answer in answers:
             first = len(self.strokes)
             self.strokes += strokes_of(answer.send, answer.key)
-            if asks_for_password(answer.expect):
+            if expects_a_password_prompt(answer.expect):
                 (self._passwords if is_plain_text(answer.expect) else self._suspects).add(first)
-        if lines and session and not session.is_closed:
-            self.look_at_the_prompt()
-            if (since := _awaiting_the_question.pop(session, None)) is not None and not _shows_a_new_line(
-                session, since
-            ):
-                self._suspects.add(0)
-            if brings_a_password_prompt(lines[-1].text):
-                _awaiting_the_question[session] = session.ring.end
 
-    def look_at_the_prompt(self) -> bool:
-        """Whether the first line goes to a password prompt."""
-        if is_password := bool(self._line_count and self._session and _is_at_password_prompt(self._session)):
+    @contextmanager
+    def in_order(self) -> Iterator[None]:
+        """Goes around the whole call, since a password can be sent straight after `enable`, before the device asks."""
+        session, lines = self._session, self.strokes[: self._line_count]
+        if not session or session.is_closed or not lines:
+            yield
+            return
+        before = _awaiting_the_question.get(session)
+        if is_awaited := before is not None and not _shows_a_new_line(session, before):
+            self._suspects.add(0)
+        after = before if is_awaited and not any(line.ends_the_line for line in lines) else None
+        _awaiting_the_question[session] = session.ring.end if brings_a_password_prompt(lines[-1].text) else after
+        try:
+            yield
+        except (ToolError, InputRequired) as error:
+            if isinstance(error, InputRequired) or error.code in REFUSALS:
+                _awaiting_the_question[session] = before
+            raise
+
+    def look_at_the_prompt(self, platforms: Mapping[str, Platform]) -> bool:
+        """Whether what it sees changes the verdict on the first line.
+
+        A prompt that went away by itself still counts, since the line was meant for it. One that was answered does not.
+        """
+        session = self._session
+        if not session or session.is_closed or not self._line_count or self._is_secret:
+            return False
+        was_password = 0 in self._passwords
+        if is_at_password_prompt(session, platforms):
             self._passwords.add(0)
-        return is_password
+            self._asked_after = session.ring.typing_request
+        elif self._asked_after != session.ring.typing_request:
+            self._passwords.discard(0)
+        return was_password != (0 in self._passwords)
 
     def learn(self, status: str, prompt: str, failed_line: int | None) -> None:
         """A run types a line only at a command prompt, and stops at a question."""
         if status == "done":
             self._suspects -= set(range(1, self._line_count))
-        elif failed_line and failed_line < self._line_count and PASSWORD_PROMPT.search(prompt):
+        elif failed_line and failed_line < self._line_count and is_password_prompt(prompt):
             self._passwords.add(failed_line)
 
     def masked(self) -> list[Stroke]:
         """The lines, without the answers, to be remembered if they stay unfinished."""
         return [
-            line._replace(text=self._shown(index, self._passwords) if not line.is_entered else line.text)
+            line if line.is_entered else self._shown(index, self._passwords | self._suspects)
             for index, line in enumerate(self.strokes[: self._line_count])
         ]
 
@@ -89,27 +119,34 @@ class TypedText:
         """A caller can make any line look like a password, so what is hidden still names the rule that it matches."""
         strokes = []
         for index, stroke in enumerate(self.strokes):
-            if (text := self._shown(index, hidden)) != stroke.text and (rule := confirm_rule(self._roles, stroke.text)):
-                text += f" (masked; it matches {rule})"
-            strokes.append(stroke._replace(text=text))
+            shown = self._shown(index, hidden)
+            label = " (secret)" if self._is_secret and index == 0 else ""
+            if shown != stroke and (rule := confirm_rule(self._roles, stroke.text)):
+                label += f" (masked; it matches {rule})"
+            strokes.append(shown._replace(text=shown.text + label) if label else shown)
         return strokes
 
-    def _shown(self, index: int, hidden: set[int]) -> str:
-        text = self.strokes[index].text
-        return HIDDEN if text and index in hidden else self._mask(text)
+    def _shown(self, index: int, hidden: set[int]) -> Stroke:
+        text, is_entered, key = self.strokes[index]
+        return Stroke(HIDDEN, is_entered) if text and index in hidden else Stroke(self._mask(text), is_entered, key)
 
 
-def _last_line(session: Session, since: int) -> tuple[bool, str]:
-    """Whether a line has ended since that position, and what stands after it."""
-    _, tail = session.ring.snapshot(max(since, session.ring.end - _PROMPT_BYTES), session.ring.end)
-    _, line_end, line = tail.rpartition(b"\n")
-    return bool(line_end), line.decode(session.settings.encoding, "replace")
+def is_at_password_prompt(session: Session, platforms: Mapping[str, Platform]) -> bool:
+    """`platforms` are the user's own."""
+    if session.is_closed:
+        return False
+    ring, name, echo = session.ring, session.settings.platform, unfinished_line(session) or ""
+    platform = platforms.get(name) or builtin_platforms().get(name) or builtin_platforms()["generic"]
+    end = ring.end
+    return asks_for_password(
+        lambda count: ring.snapshot(end - count, end)[1],
+        session.settings.encoding,
+        platform.logs,
+        None if echo.endswith(HIDDEN) else echo,
+    )
 
 
 def _shows_a_new_line(session: Session, since: int) -> bool:
-    return all(_last_line(session, since))
-
-
-def _is_at_password_prompt(session: Session) -> bool:
-    """Some devices echo an asterisk for each character."""
-    return not session.is_closed and bool(PASSWORD_PROMPT.search(_last_line(session, 0)[1].rstrip("*")))
+    _, tail = session.ring.snapshot(max(since, session.ring.end - _PROMPT_BYTES), session.ring.end)
+    _, line_end, line = tail.rpartition(b"\n")
+    return bool(line_end and line)

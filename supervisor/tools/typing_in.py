@@ -1,16 +1,17 @@
 """telnet_send and telnet_run: whatever is typed passes the role's guards first."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import nullcontext
+from functools import partial
 
 import msgspec
 
-from keepline.protocol.dialogue import Answer, Run, RunResult
+from keepline.protocol.dialogue import Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Send
-from keepline.supervisor.access.lines import Stroke, login_stroke, needing_a_yes, strokes_of, strokes_of_run
-from keepline.supervisor.access.secrecy import without_secrets
+from keepline.supervisor.access.lines import EXIT_CHECK, Stroke, login_stroke, needing_a_yes, strokes_of, strokes_of_run
+from keepline.supervisor.access.secrecy import HIDDEN, without_secrets
 from keepline.supervisor.actors.keeper import NoWorker
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.logs import printable
@@ -22,20 +23,15 @@ from keepline.supervisor.tools.typed_text import TypedText
 from keepline.supervisor.tools.unfinished_line import Typing, unfinished_line
 
 
-class _Passed(NamedTuple):
-    text: TypedText
-    onto: str | None  # the unfinished line that the guards took into account
-
-
 async def send(call: Call, request: Send) -> msgspec.Raw:
     session = find(call, request.session_id)
-    strokes = strokes_of(request.command, request.key, enter=request.enter)
-    with session.in_use():
-        passed = await _guard(call, session, strokes)
+    text = _text_of(call, session, request)
+    with session.in_use(), text.in_order():
+        onto = await _guard(call, session, text)
         async with session.sends:
-            _guard_again(call, session, passed)
+            _guard_again(call, session, text, onto)
             pace_s = session.settings.char_delay_s * (len((request.command or "").encode()) * 2 + 2)
-            with Typing(session, passed.text.masked(), may_be_cut=True) as typing:
+            with Typing(session, text.masked(), may_be_cut=True) as typing:
                 reply = await _type(session, request, call.core.config.keys.telnet.write_timeout_s + pace_s)
                 typing.done()
             return reply.result
@@ -46,21 +42,20 @@ async def run(call: Call, request: Run) -> msgspec.Raw | RunResult:
     if request.platform:
         call.core.config.platform(request.platform)
     request.max_bytes = most_bytes(call, request.max_bytes)
-    with session.in_use():
-        passed = None
-        if _is_watched(call):
-            lines = strokes_of_run(request.command, request.key, None)
-            passed = await _guard(call, session, lines, request.answers or (), logs_in=request.login)
+    text = _text_of(call, session, request) if _is_watched(call) else None
+    with session.in_use(), text.in_order() if text else nullcontext():
+        onto = await _guard(call, session, text) if text else None
         async with session.reads:
             await call.client.has_room()
-            if passed:
-                reply = await _run_guarded(call, session, request, passed)
+            if text:
+                _guard_again(call, session, text, onto)
+                reply = await _run_guarded(call, session, request, text)
             else:
                 reply = await _type(session, request, request.timeout_s)
             result: msgspec.Raw | RunResult = reply.result
             if request.parse:
                 result = msgspec.json.decode(reply.result, type=RunResult)
-                await add_parsed(call, request.command, result)
+                await add_parsed(call, HIDDEN if request.secret else request.command, result)
             consume(call, session, reply.cursor)
             return with_gap(session, result, RunResult)
 
@@ -71,17 +66,17 @@ def _is_watched(call: Call) -> bool:
     return is_guarded or call.core.is_daemon or call.core.is_audited
 
 
-async def _run_guarded(call: Call, session: Session, request: Run, passed: _Passed) -> Reply:
-    _guard_again(call, session, passed)
-    lines = passed.text.masked()
-    with Typing(session, lines, request.answers or (), may_be_cut=session.settings.char_delay_s > 0) as typing:
+async def _run_guarded(call: Call, session: Session, request: Run, text: TypedText) -> Reply:
+    lines = text.masked()
+    is_paced = session.settings.char_delay_s > 0
+    with Typing(session, lines, request.answers or (), may_be_cut=is_paced, checks_exit=request.check_exit) as typing:
         reply = await _type(session, request, request.timeout_s)
         ending = msgspec.json.decode(reply.result, type=_Ending)
         if ending.status != "running" or not typing.is_cut_short():
-            typing.done(ending.answered or ())
+            typing.done(ending.answered or (), may_be_erased=bool(lines) and lines[0].text.rstrip().endswith("?"))
     if len(lines) > 1:
-        passed.text.learn(ending.status, ending.prompt, ending.failed_line)
-        call.text = passed.text.for_the_log()
+        text.learn(ending.status, ending.prompt, ending.failed_line)
+        call.text = text.for_the_log()
     return reply
 
 
@@ -100,26 +95,37 @@ class _Ending(msgspec.Struct):
     answered: list[int] | None = None
 
 
-async def _guard(
-    call: Call, session: Session, lines: list[Stroke], answers: Sequence[Answer] = (), *, logs_in: bool = False
-) -> _Passed:
-    secrets, onto = msgspec.structs.astuple(session.secrets), unfinished_line(session)
-    text = TypedText(session, call.caller.roles, lines, answers, lambda typed: without_secrets(typed, secrets))
-    if logs_in:
+def _text_of(call: Call, session: Session, request: Send | Run) -> TypedText:
+    if isinstance(request, Send):
+        lines, answers = strokes_of(request.command, request.key, enter=request.enter), None
+    else:
+        lines, answers = strokes_of_run(request.command, request.key, None), request.answers
+    mask = partial(without_secrets, secrets=msgspec.structs.astuple(session.secrets))
+    text = TypedText(session, call.caller.roles, lines, answers or (), mask, is_secret=request.secret)
+    if isinstance(request, Run) and request.login:
         text.strokes.append(login_stroke(session.settings.username))
+    if isinstance(request, Run) and request.check_exit:
+        text.strokes.append(EXIT_CHECK)
+    return text
+
+
+async def _guard(call: Call, session: Session, text: TypedText) -> str | None:
+    """Gives the unfinished line that the guards took into account."""
+    onto = unfinished_line(session)
+    text.look_at_the_prompt(call.core.config.platforms)
     call.text = text.for_the_log()
     if needing_a_yes(call.caller.roles, text.strokes, session.settings.encoding, half_typed=onto is not None):
         place = f"session {session.settings.name} ({place_of(session)})"
         await confirm_strokes(call, place, text.for_a_person(), onto or "")
-    return _Passed(text, onto)
+    return onto
 
 
-def _guard_again(call: Call, session: Session, passed: _Passed) -> None:
+def _guard_again(call: Call, session: Session, text: TypedText, onto: str | None) -> None:
     """While a call waited, for a yes or for its turn, others may have typed and the device may have answered."""
-    if passed.text.look_at_the_prompt():
-        call.text = passed.text.for_the_log()
-    if unfinished_line(session) != passed.onto and needing_a_yes(
-        call.caller.roles, passed.text.strokes, session.settings.encoding, half_typed=True
+    if text.look_at_the_prompt(call.core.config.platforms):
+        call.text = text.for_the_log()
+    if unfinished_line(session) != onto and needing_a_yes(
+        call.caller.roles, text.strokes, session.settings.encoding, half_typed=True
     ):
         raise ToolError("declined", "another call typed on this line meanwhile, so nothing was typed; call again")
 

@@ -1,6 +1,8 @@
 """What callers have left on a session's line since the last Enter, which the guards must know to judge the next."""
 
 from collections.abc import Iterable, Sequence
+from itertools import count
+from weakref import WeakKeyDictionary
 
 from keepline.protocol.dialogue import Answer
 from keepline.protocol.errors import ToolError
@@ -9,6 +11,10 @@ from keepline.supervisor.actors.session import Session
 
 _REMEMBERED_CHARACTERS = 1000
 _UNKNOWN = "(unknown)"
+REFUSALS = frozenset({"denied", "declined", "session_busy"})  # a call that ends so has typed nothing
+
+_numbers = count()
+_latest_typing = WeakKeyDictionary[Session, int]()
 
 
 def unfinished_line(session: Session) -> str | None:
@@ -24,17 +30,25 @@ class Typing:
     """
 
     def __init__(
-        self, session: Session, lines: Sequence[Stroke], answers: Sequence[Answer] = (), *, may_be_cut: bool
+        self,
+        session: Session,
+        lines: Sequence[Stroke],
+        answers: Sequence[Answer] = (),
+        *,
+        may_be_cut: bool,
+        checks_exit: bool = False,
     ) -> None:
         self._session = session
         self._lines = lines
         self._answers = [strokes_of(answer.send, answer.key) for answer in answers]
         self._may_be_cut = may_be_cut
+        self._checks_exit = checks_exit
         self._is_done = False
 
     def __enter__(self) -> "Typing":
         session = self._session
         self._before, self._sent_before = unfinished_line(session), 0 if session.is_closed else session.ring.sent_bytes
+        self._number = _latest_typing[session] = next(_numbers)
         possible = [*self._lines, *(stroke for answer in self._answers for stroke in answer)]
         self._meanwhile = self._leave(self._before, (stroke for stroke in possible if not stroke.ends_the_line))
         return self
@@ -42,8 +56,13 @@ class Typing:
     def __exit__(self, kind: object, error: object, _: object) -> None:
         if self._is_done:
             return
-        if isinstance(error, ToolError) and error.code == "invalid_argument":
-            if unfinished_line(self._session) == self._meanwhile and self._sent_bytes() == 0:
+        code = error.code if isinstance(error, ToolError) else None
+        if code in REFUSALS or code == "invalid_argument":
+            # Bytes may go out while a refused run waits, such as a keepalive. A bad argument can be a later line's.
+            is_untouched = not self._sent_bytes() or (
+                code in REFUSALS and _latest_typing[self._session] == self._number
+            )
+            if is_untouched and unfinished_line(self._session) == self._meanwhile:
                 self._leave(self._before, ())
         elif self.is_cut_short():
             self._leave(unfinished_line(self._session), [Stroke(_UNKNOWN, is_entered=False)])
@@ -54,16 +73,19 @@ class Typing:
             return False
         encoding = self._session.settings.encoding
         # Enter takes one byte or two.
-        wanted = sum(len(line.text.encode(encoding, "replace")) + 2 * line.is_entered for line in self._lines)
-        return self._sent_bytes() < wanted - 1
+        lengths = [len(line.text.encode(encoding, "replace")) + 2 * line.is_entered for line in self._lines]
+        if self._checks_exit and self._sent_bytes() > sum(lengths[:1]):  # how long the platform's line is, is not known
+            return True
+        return self._sent_bytes() < sum(lengths) - 1
 
-    def done(self, answered: Iterable[int] = ()) -> None:
+    def done(self, answered: Iterable[int] = (), *, may_be_erased: bool = False) -> None:
+        """A line that was erased in place of being entered may have left what stood before it."""
         self._is_done = True
         if not self._sent_bytes():
             return
         answers = [stroke for index in answered for stroke in self._answers[index]]
         if (now := unfinished_line(self._session)) == self._meanwhile:
-            self._leave(self._before, [*self._lines, *answers])
+            self._leave(self._before, [*(() if may_be_erased else self._lines), *answers])
         else:  # another call typed too, in an order that is not known
             self._leave(now, (stroke for stroke in answers if not stroke.ends_the_line))
 

@@ -215,7 +215,7 @@ def test_an_admin_types_logs_in_and_disconnects(daemon, agent, device, sign_in):
     page.get_by_label("Send each key at once").check()
     line.press_sequentially("show clock\n")
     expect(screen).to_contain_text("12:00")
-    assert "hunter2" not in str(daemon.audit())
+    assert "hunter2" not in str(daemon.audit()) and "******** (secret)" in str(daemon.audit())
 
     press(page, "Disconnect")
     press(page, "Disconnect")

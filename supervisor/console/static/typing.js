@@ -83,8 +83,9 @@ export function keyboard(sessionId) {
   }
   function onsubmit(event) {
     event.preventDefault();
-    const draft = input.type === "password" ? "" : input.value; // put back if it cannot be sent
-    type({ command: take() }, draft);
+    const secret = input.type === "password" && input.value !== "";
+    const command = take();
+    type({ command, secret }, secret ? "" : command); // the draft is put back if it cannot be sent
   }
   input.addEventListener("compositionend", oninput);
   return {
