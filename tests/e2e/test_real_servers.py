@@ -1,23 +1,8 @@
-import contextlib
-
 import pytest
 
-from support.real_servers import FRR_ENABLE_PASSWORD, FRR_PASSWORD, SHELL_PROMPTS, MissingServer, real_server
+from support.real_servers import FRR_ENABLE_PASSWORD, FRR_PASSWORD, SHELL_PROMPTS
 
 shells = pytest.mark.parametrize("name", SHELL_PROMPTS)
-
-
-@pytest.fixture
-def port_of():
-    with contextlib.ExitStack() as servers:
-
-        def port_of(name):
-            try:
-                return servers.enter_context(real_server(name))
-            except MissingServer as missing:
-                pytest.skip(str(missing))
-
-        yield port_of
 
 
 @pytest.fixture

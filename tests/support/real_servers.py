@@ -1,7 +1,7 @@
-"""Five real Telnet servers, each started on loopback without root.
+"""Real Telnet servers, a boot loader and services with no prompt, each started on loopback without root.
 
-Debian has four: `apt-get install --no-install-recommends inetutils-telnetd busybox-static frr ser2net socat`.
-telnetlib3 comes with the `test` extra. The three shells ask for no password, so this is for test machines only.
+telnetlib3 comes with the `test` extra, and the others from the Debian packages that `.ci/run` lists.
+The shells ask for no password, so this is for test machines only.
 """
 
 import contextlib
@@ -17,8 +17,10 @@ import time
 from pathlib import Path
 
 FRR_PASSWORD, FRR_ENABLE_PASSWORD = "zebra", "secret"
+OPENVPN_PASSWORD = "open-sesame"
 SHELL_PROMPTS = {"inetutils": "inet$", "busybox": "board#", "ser2net": "console#"}
 
+_U_BOOT = Path("/usr/lib/u-boot/qemu_arm/u-boot.bin")
 _PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", ""), "/usr/sbin", "/usr/lib/frr"])
 
 
@@ -80,14 +82,45 @@ def _telnetlib3(folder, port, start):
     start(_program("telnetlib3-server", "telnetlib3"), "--loglevel=warning", "127.0.0.1", str(port))
 
 
+def _u_boot(folder, port, start):
+    """A board stopped at its prompt, with RAM from 0x40000000. Its serial port is plain TCP, for one client."""
+    qemu = _program("qemu-system-arm", "qemu-system-arm")
+    if not _U_BOOT.exists():
+        raise MissingServer(f"{_U_BOOT} is not installed; it comes with u-boot-qemu")
+    board = ["-machine", "virt", "-nodefaults", "-nic", "none", "-display", "none", "-bios", _U_BOOT]
+    # With wait=on, the board is powered by the first connection, so the countdown cannot be missed.
+    process = start(qemu, *board, "-serial", f"tcp:127.0.0.1:{port},server=on,wait=on,nodelay=on")
+    _await(lambda: _is_listening(port), process)
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as console:
+        _read_until(console, b"stop autoboot")
+        console.sendall(b" ")
+        _read_until(console, b"\n=> ")
+
+
+def _memcached(folder, port, start):
+    user = ["--user=nobody"] if os.geteuid() == 0 else []
+    start(_program("memcached", "memcached"), *user, "--listen=127.0.0.1", f"--port={port}", "--threads=1")
+
+
+def _openvpn(folder, port, start):
+    """The management port of a daemon that is held before it opens any tunnel."""
+    password = folder / "password"
+    password.touch(0o600)
+    password.write_text(f"{OPENVPN_PASSWORD}\n")
+    management = ["--management", "127.0.0.1", str(port), password, "--management-hold"]
+    start(_program("openvpn", "openvpn"), *management, "--dev", "null", "--verb", "0")
+
+
 _LAUNCHERS = {
     "inetutils": _inetutils,
     "busybox": _busybox,
     "frr": _frr,
     "ser2net": _ser2net,
     "telnetlib3": _telnetlib3,
+    "u-boot": _u_boot,
+    "memcached": _memcached,
+    "openvpn": _openvpn,
 }
-NAMES = list(_LAUNCHERS)
 
 
 def _await(is_ready, process):
@@ -96,6 +129,14 @@ def _await(is_ready, process):
         if process.poll() is not None or time.monotonic() > deadline:
             raise RuntimeError(f"{process.args[0]} did not start")
         time.sleep(0.01)
+
+
+def _read_until(connection, text):
+    received = b""
+    while text not in received:
+        if not (more := connection.recv(4096)):
+            raise RuntimeError(f"the connection closed before {text!r}, after {received!r}")
+        received += more
 
 
 def _is_listening(port):
