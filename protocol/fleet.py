@@ -1,17 +1,17 @@
 """The tools that run the same commands on many devices."""
 
-import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from keepline.protocol.dialogue import MAX_ANSWERS, Answer, Status
+from keepline.protocol.dialogue import MAX_ANSWERS, Answer, LineWarning, Status
 from keepline.protocol.fields import Arguments, Result
+from keepline.protocol.patterns import check_pattern
 
 MAX_COMMANDS = 1000
-_LONGEST_PATTERN = 1000
 
-# Beside a run's own: the session failed; it was never typed; the run was stopped; Keepline stopped or restarted.
+# Beside a run's own: the session failed; it was never typed; it may have been typed, and then the run was stopped, or
+# Keepline was.
 RowStatus = Literal[Status, "failed", "skipped", "cancelled", "interrupted"]
 RunState = Literal["running", "finished", "cancelled", "interrupted", "failed"]
 
@@ -22,7 +22,8 @@ class FleetRun(Arguments):
 
     With db_path, each device and command gets a row, with its whole output, and `results` lists only the failures.
     The columns are run_id (sorts by time), device, host, platform, command, status, output, parsed (JSON, for
-    json_each), error, started_at and duration_s. For a long run, add background and follow it in server_status."""
+    json_each), error, started_at, duration_s, failed_line, exit_code and warnings (JSON). For a long run, add
+    background and follow it in server_status."""
 
     devices: Annotated[list[str], Meta(min_length=1, description="Inventory names, groups or globs.")]
     commands: Annotated[list[str], Meta(min_length=1, max_length=MAX_COMMANDS, description="Run in this order.")]
@@ -30,6 +31,10 @@ class FleetRun(Arguments):
         Annotated[list[Answer], Meta(max_length=MAX_ANSWERS)] | None,
         Meta(description="Replies to questions, as in telnet_run, for every command."),
     ] = None
+    fail_on: Annotated[
+        str | None, Meta(description="A regular expression; a line of output that has it is an error.")
+    ] = None
+    check_exit: Annotated[bool, Meta(description="On a shell or U-Boot, let each line's exit_code decide.")] = False
     concurrency: Annotated[int, Meta(ge=1, description="Most devices at a time.")] = 50
     timeout_s: Annotated[float, Meta(ge=0.001, description="For each command, and to wait for a busy device.")] = 30
     max_failures: Annotated[
@@ -52,17 +57,8 @@ class FleetRun(Arguments):
         if "" in self.commands:
             raise ValueError("one of commands is empty; leave it out")
         for answer in self.answers or ():
-            _check_pattern(answer.expect)
-
-
-def _check_pattern(pattern: str) -> None:
-    """Here rather than in a worker, which would find it only after every device had been logged in to."""
-    if len(pattern) > _LONGEST_PATTERN:
-        raise ValueError(f"in answers, expect may have at most {_LONGEST_PATTERN} characters")
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f'in answers, "{pattern}" is not a valid regular expression: {error}') from None
+            check_pattern(answer.expect, "in answers, expect")
+        check_pattern(self.fail_on, "fail_on")
 
 
 class CommandResult(Result):
@@ -72,6 +68,9 @@ class CommandResult(Result):
     output: str | None = None
     parsed: list[dict[str, Any]] | None = None
     error: str | None = None
+    failed_line: int | None = None
+    exit_code: int | None = None
+    warnings: list[LineWarning] | None = None
     parse_error: str | None = None
     truncated: bool = False
 
@@ -82,6 +81,7 @@ class FleetResult(Result):
     failed: int
     skipped: int
     results: list[CommandResult]
+    cancelled: int = 0  # those of the failed that a stop cut short
     truncated: bool = False
     stop_reason: str | None = None  # why some devices were not run
     parse_errors: list[str] | None = None  # why some stored rows have no `parsed`
@@ -101,13 +101,15 @@ class FleetProgress(Result):
     failed: int
     skipped: int
     running: int
+    cancelled: int = 0  # those of the failed that a stop cut short
     db_path: str | None = None
     table: str | None = None
     stop_reason: str | None = None
 
 
 class FleetStop(Arguments):
-    """Stop a fleet run and close its sessions. Stored rows stay; each unfinished command gets a cancelled row."""
+    """Stop a fleet run and close its sessions. Stored rows stay. A command under way is marked cancelled, and those
+    never typed skipped."""
 
     run_id: Annotated[str, Meta(description="From fleet_run, or from server_status.")]
 

@@ -22,7 +22,7 @@ from keepline.supervisor.fleet.table import PASSING_FAULTS, Plan, ResultsTable
 from keepline.supervisor.folders import StateFolder
 
 JOURNAL_VERSION = 1
-INTERRUPTED = "Keepline stopped or restarted before this command had finished; it may have been typed"
+_UNKNOWN = "Keepline ended before it had stored what became of this command; it may have been typed"
 
 
 class _Journal(Struct):
@@ -73,7 +73,7 @@ async def _mark(file: BinaryIO, pool: Pool) -> None:
     plan = msgspec.json.decode(journal.plan, type=Plan)
     plan.paths = msgspec.structs.replace(plan.paths, may_create=False)
     try:
-        await ResultsTable(plan, pool, Housekeeping(), Terms()).fill_in("interrupted", INTERRUPTED)
+        await ResultsTable(plan, pool, Housekeeping(), Terms()).fill_in("interrupted", _UNKNOWN)
         log.warning("fleet run %s was cut short, and is marked so in %s", plan.run_id, plan.db_path)
     except ToolError as error:
         if error.code in PASSING_FAULTS:

@@ -16,7 +16,7 @@ class _Entry:
     result: CommandResult
     frame_bytes: int
     output_bytes: int = 0
-    parsed_bytes: int = 0
+    parsed_bytes: int = 0  # with the warnings, which also come from the output and cannot be cut
 
 
 class Report:
@@ -24,15 +24,16 @@ class Report:
 
     def __init__(self, max_bytes: int) -> None:
         self.is_truncated = False
+        self.is_full = False  # entries have been left out
         self._max_bytes = self._share = max_bytes
         self._room_for_entries = max(max_bytes, _LEAST_ROOM_FOR_ENTRIES)
         self._entries: list[_Entry] = []
         self._added_bytes = 0
 
     def add(self, place: tuple[int, int], result: CommandResult) -> None:
-        frame = msgspec.json.encode(msgspec.structs.replace(result, output="", parsed=None))
+        frame = msgspec.json.encode(msgspec.structs.replace(result, output="", parsed=None, warnings=None))
         entry = _Entry(place, result, len(frame), len((result.output or "").encode()))
-        entry.parsed_bytes = len(msgspec.json.encode(result.parsed)) if result.parsed else 0
+        entry.parsed_bytes = sum(len(msgspec.json.encode(each)) for each in (result.parsed, result.warnings) if each)
         self._cut(entry)
         self._entries.append(entry)
         self.is_truncated |= result.truncated
@@ -50,7 +51,7 @@ class Report:
         for count, entry in enumerate(self._entries):
             if (room := room - entry.frame_bytes) < 0:
                 del self._entries[count:]
-                self.is_truncated = True
+                self.is_truncated = self.is_full = True
                 break
         sizes, room = sorted(entry.output_bytes + entry.parsed_bytes for entry in self._entries), self._max_bytes
         for count, size in enumerate(sizes):
@@ -67,6 +68,6 @@ class Report:
         result = entry.result
         self.is_truncated = result.truncated = True
         if entry.parsed_bytes > self._share:
-            result.parsed, entry.parsed_bytes = None, 0
+            result.parsed, result.warnings, entry.parsed_bytes = None, None, 0
         entry.output_bytes = min(entry.output_bytes, room := self._share - entry.parsed_bytes)
         result.output = result.output and result.output[:room].encode()[:room].decode(errors="ignore")

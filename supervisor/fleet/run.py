@@ -15,20 +15,22 @@ from keepline.protocol.times import iso_time
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.events import log
-from keepline.supervisor.fleet.journal import INTERRUPTED, journalled
+from keepline.supervisor.fleet.journal import journalled
 from keepline.supervisor.fleet.passwords import GivenUp, Passwords
 from keepline.supervisor.fleet.report import Report
-from keepline.supervisor.fleet.runs import Control
+from keepline.supervisor.fleet.runs import INTERRUPTED, Control
 from keepline.supervisor.fleet.store import Store
 from keepline.supervisor.fleet.table import Row
 from keepline.supervisor.fleet.visit import logged_in, run_command
 from keepline.supervisor.tools.call import Call, Client
+from keepline.supervisor.tools.parsing import add_parsed
 from keepline.supervisor.tools.reading import most_bytes
 
 _AFTER_A_FAILURE = "not run, since the device had already failed"
 # A server on stdio that stops cancels its calls a moment before it stops their runs.
 _TELL_APART_S = 0.2
 _MOST_PARSE_ERRORS = 10
+_SHOWN = [name for name in CommandResult.__struct_fields__ if name in Row.__struct_fields__]
 
 
 def identity(device: Device) -> tuple[str, str, str]:
@@ -40,7 +42,8 @@ class _Visit:
     place: int
     device: Device
     rows: int = 0  # given so far, so also the index of its next command
-    has_started: bool = False
+    has_started: bool = False  # a command has gone to its session
+    is_running: bool = False  # that command has no row yet
     has_failed: bool = False
     since: float = 0
 
@@ -56,6 +59,7 @@ class FleetWork:
         self._passwords = passwords
         self._store = store
         self._queue = deque(_Visit(*each) for each in enumerate(run.devices))
+        self._unfinished = {visit.place: visit for visit in self._queue}
         self._lanes = 0
         self._output_bytes = call.core.config.keys.limits.result_bytes if store else most_bytes(call, request.max_bytes)
 
@@ -73,10 +77,9 @@ class FleetWork:
             log.exception("fleet run %s failed", run.progress.run_id)
             self._fail("internal_error", "a fault in Keepline stopped the run; the server's log has it")
         finally:
-            progress = run.progress
-            progress.skipped = progress.devices - progress.succeeded - progress.failed
+            self._cut_short()
             core.fleets.retire(run)
-            log.info("fleet run %s %s: %s", progress.run_id, progress.state, self._in_words())
+            log.info("fleet run %s %s: %s", run.progress.run_id, run.progress.state, self._in_words())
 
     def _fail(self, code: ErrorCode, message: str) -> None:
         self.fault = ToolError(code, message)
@@ -91,6 +94,11 @@ class FleetWork:
 
         async def visit_then_close() -> None:
             await self._visit_all()
+            if run.ending == "cancelled" and not run.is_background:
+                with trio.move_on_after(_TELL_APART_S):
+                    await self._call.core.fleets.stopping.wait()
+                    run.ending, run.progress.stop_reason = "interrupted", INTERRUPTED
+            self._cut_short()
             store.close()
 
         async with trio.open_nursery() as nursery:
@@ -99,14 +107,8 @@ class FleetWork:
                 run.stop("failed", failure.message)
         if failure:
             raise failure
-        if run.ending == "cancelled" and not run.is_background:
-            with trio.move_on_after(_TELL_APART_S):
-                await self._call.core.fleets.stopping.wait()
-                run.ending = "interrupted"
-        if run.ending == "interrupted":
-            await store.table.fill_in("interrupted", INTERRUPTED)
-        elif run.ending == "cancelled":
-            await store.table.fill_in("cancelled", f"{run.progress.stop_reason}; this command may have been typed")
+        if run.ending != "finished":
+            await store.table.fill_in("skipped", self._never_typed())
 
     async def _visit_all(self) -> None:
         self._call.report(self._in_words())
@@ -115,6 +117,34 @@ class FleetWork:
                 self._lanes = min(self._request.concurrency, len(self._queue))
                 for _ in range(self._lanes):
                     nursery.start_soon(self._visit_in_turn)
+        self._run.visiting.cancel()  # a stop that comes now has nothing to cut short
+
+    def _cut_short(self) -> None:
+        """Accounts for the devices that a stop left unfinished. A table gets their skipped rows from `fill_in`."""
+        progress, commands = self._run.progress, len(self._request.commands)
+        status: RowStatus = "interrupted" if self._run.ending == "interrupted" else "cancelled"
+        for visit in list(self._unfinished.values()):
+            if visit.has_started and visit.rows < commands:
+                progress.cancelled += 1
+                visit.has_failed = True
+            if visit.is_running:
+                self._add(visit, status, f"{progress.stop_reason}; this command may have been typed")
+            self._count(visit)
+            while visit.rows < commands and not self._store and not self.report.is_full:
+                self._add(visit, "skipped", self._never_typed())
+
+    def _never_typed(self) -> str:
+        return f"{self._run.progress.stop_reason}; this command was not typed"
+
+    def _count(self, visit: _Visit) -> None:
+        progress = self._run.progress
+        del self._unfinished[visit.place]
+        if visit.has_failed:
+            progress.failed += 1
+        elif visit.has_started:
+            progress.succeeded += 1
+        else:
+            progress.skipped += 1
 
     async def _visit_in_turn(self) -> None:
         progress, limit = self._run.progress, self._request.max_failures
@@ -145,27 +175,33 @@ class FleetWork:
             if error.code == "limit_exceeded" and not visit.has_started and self._lanes > 1:
                 return False
             self._add(visit, "failed", f"{error.code}: {error.message}")
-        progress.failed += visit.has_failed
-        progress.succeeded += not visit.has_failed
+        self._count(visit)
         await self._skip_rest(visit, _AFTER_A_FAILURE)
         return True
 
     async def _run_commands(self, own: Call, session: Session, visit: _Visit) -> None:
-        request, visit.has_started = self._request, True
+        request = self._request
         for command in request.commands:
             if self._store:
                 await self._store.has_room()
-            visit.since = time.time()
+            await trio.lowlevel.checkpoint_if_cancelled()  # nothing is typed once the run has been stopped
             run = Run(session.settings.name, command, timeout_s=request.timeout_s, answers=request.answers)
+            run.fail_on, run.check_exit = request.fail_on, request.check_exit
             run.parse, run.max_bytes = request.parse, self._output_bytes
+            visit.since, visit.has_started, visit.is_running = time.time(), True, True
             result = await run_command(own, session, run)
-            self._add(visit, result.status, self._trouble(result), result)
+            try:
+                if request.parse and result.status == "done":
+                    result.parse_error = "the run was stopped first"  # stands only if the wait below is cancelled
+                    await add_parsed(own, command, result)
+            finally:
+                self._add(visit, result.status, self._trouble(result), result)
             if result.status != "done" and not (result.status == "error" and request.keep_going):
                 return
 
     def _trouble(self, result: RunResult) -> str | None:
         troubles = {
-            "error": result.device_error,
+            "error": result.device_error or f"its exit code was {result.exit_code}",
             "question": f'the device asked "{result.prompt}"; reply to it in answers',
             "running": f"no prompt within {self._request.timeout_s:g} s; raise timeout_s",
             "closed": f"the connection ended: {result.close_reason}",
@@ -176,7 +212,7 @@ class FleetWork:
 
     async def _skip_device(self, visit: _Visit, reason: str) -> None:
         progress = self._run.progress
-        progress.skipped += 1
+        self._count(visit)
         progress.stop_reason = progress.stop_reason or reason
         await self._skip_rest(visit, reason)
 
@@ -194,6 +230,7 @@ class FleetWork:
             row.started_at, row.duration_s = iso_time(visit.since), round(time.time() - visit.since, 6)
         if result:
             row.output, row.parsed = result.output, result.parsed
+            row.failed_line, row.exit_code, row.warnings = result.failed_line, result.exit_code, result.warnings
         if self._store:
             self._store.add(row)
             if result and result.parse_error and len(self.parse_errors) < _MOST_PARSE_ERRORS:
@@ -202,7 +239,7 @@ class FleetWork:
             shown = _as_result(row)
             shown.parse_error, shown.truncated = (result.parse_error, result.truncated) if result else (None, False)
             self.report.add((visit.place, visit.rows), shown)
-        visit.rows += 1
+        visit.rows, visit.is_running = visit.rows + 1, False
         visit.has_failed |= status != "done"
 
     @contextmanager
@@ -220,4 +257,4 @@ class FleetWork:
 
 
 def _as_result(row: Row) -> CommandResult:
-    return CommandResult(row.device, row.command, row.status, row.output, row.parsed, row.error)
+    return CommandResult(**{name: getattr(row, name) for name in _SHOWN})

@@ -9,8 +9,8 @@ import trio
 from keepline.protocol.fleet import FleetProgress, RunState
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.config.inventory import Device
-from keepline.supervisor.fleet.journal import INTERRUPTED
 
+INTERRUPTED = "Keepline stopped or restarted"
 _ENDED_RUNS_KEPT = 20  # for each owner
 _WIND_UP_S = 3
 

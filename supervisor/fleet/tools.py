@@ -103,6 +103,7 @@ def _table(call: Call, plan: Plan) -> ResultsTable:
 
 def _completed(result: FleetResult, progress: FleetProgress, work: FleetWork) -> FleetResult:
     result.succeeded, result.failed, result.skipped = progress.succeeded, progress.failed, progress.skipped
+    result.cancelled = progress.cancelled
     result.results = work.report.results()
     result.truncated = work.report.is_truncated
     result.parse_errors = sorted(work.parse_errors) or None

@@ -16,7 +16,6 @@ from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.fleet.passwords import Passwords, Trial
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.connecting import open_session
-from keepline.supervisor.tools.parsing import add_parsed
 from keepline.supervisor.tools.reading import consume, wait_for_output
 
 _SILENCE_S = 1
@@ -47,10 +46,7 @@ async def run_command(call: Call, session: Session, request: Run) -> RunResult:
     """Unlike telnet_run, it may take more output than a reply to a client could hold."""
     reply = await _ask(session, request, request.timeout_s)
     consume(call, session, reply.cursor)
-    result = msgspec.json.decode(reply.result, type=RunResult)
-    if request.parse and result.status == "done":
-        await add_parsed(call, request.command, result)
-    return result
+    return msgspec.json.decode(reply.result, type=RunResult)
 
 
 async def _log_in(session: Session, trials: dict[str, Trial]) -> None:

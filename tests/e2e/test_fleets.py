@@ -79,6 +79,7 @@ def lab(tmp_path_factory):
             entry("ios", port, platform="cisco_ios", **LOGIN),
             entry(ODD_NAME, port, **LOGIN),
             '[roles.noc]\ndevices = ["r"]\ncommands = ["version", "copy", "y"]\nconfirm = ["copy"]\nroots = ["noc"]\n',
+            f'[roles.careful]\nconfirm_rows = 100\nroots = ["{tmp_path_factory.getbasetemp()}"]\n',
         ]
         lab.mcp = lab.home.launch("relay", config="".join(config))
         yield lab
@@ -181,8 +182,35 @@ def test_silent_devices_hold_up_no_others_and_a_run_can_be_stopped(lab, fleet, d
     assert (shown["state"], shown["devices"], shown["succeeded"], shown["running"]) == ("running", 16, 4, 12)
     stopped = lab.mcp.call("fleet_stop", run_id=run_id)
     assert stopped["was_running"] and stopped["fleet"]["state"] == "cancelled"
-    assert statuses(db) == {"done": 4, "cancelled": 12}
+    assert statuses(db) == {"done": 4, "skipped": 12} and counts(stopped["fleet"]) == (4, 0, 12)
     assert not lab.mcp.call("fleet_stop", run_id=run_id)["was_running"]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_stopped_run_says_what_was_typed_and_what_was_not(lab, fleet, db, is_stored):
+    lab.mute.peers.clear()
+    arguments = {"devices": ["down0", "mute0", "r[01]"], "commands": ["version", "hang", "long"], "concurrency": 2}
+    call = lab.mcp.start("fleet_run", **arguments, db_path=db if is_stored else None)
+    eventually(lambda: typed(lab.box, b"hang") and lab.mute.peers)
+    stopped = lab.mcp.call("fleet_stop", run_id=lab.mcp.call("server_status")["fleets"][-1]["run_id"])["fleet"]
+    result = call.value()
+    assert counts(result) == counts(stopped) == (0, 2, 2) and result["cancelled"] == stopped["cancelled"] == 1
+    rows = listed = [(each["device"], each["status"]) for each in result["results"]]
+    if is_stored:
+        assert listed == [("down0", "failed"), ("r0", "cancelled")]
+        rows = sql(db, "SELECT device, status FROM fleet_results ORDER BY device, rowid")
+    assert rows == [
+        *[("down0", "failed"), ("down0", "skipped"), ("down0", "skipped")],
+        *[("mute0", "skipped")] * 3,
+        *[("r0", "done"), ("r0", "cancelled"), ("r0", "skipped")],
+        *[("r1", "skipped")] * 3,
+    ]
+    assert len(lab.box.peers) == 1 and not typed(lab.box, b"long")
+
+
+def test_a_command_of_several_lines_says_which_one_failed(fleet):
+    [result] = fleet(["r0"], ["version\nbogus\nversion"])["results"]
+    assert (result["status"], result["failed_line"]) == ("error", 2)
 
 
 def test_a_secrets_command_runs_once_for_the_whole_fleet(lab, fleet):
@@ -196,7 +224,7 @@ def test_cancelling_closes_the_sessions_and_keeps_the_rows(lab, fleet, db):
     eventually(lambda: typed(lab.box, b"hang") == 2)
     assert "0 of 4 devices" in lab.mcp.hear(lambda said: "progress" in said["method"])["params"]["message"]
     lab.mcp.cancel(call)
-    eventually(lambda: statuses(db) == {"done": 2, "cancelled": 6})
+    eventually(lambda: statuses(db) == {"done": 2, "cancelled": 2, "skipped": 4})
     assert len(lab.box.peers) == 2 and all(peer.ended.wait(30) for peer in lab.box.peers)
 
 
@@ -219,7 +247,7 @@ def test_parsed_rows_answer_to_json_each_and_runs_sort_by_time(fleet, db):
     table = '"' + ODD_NAME.replace('"', '""') + '"'
     assert sql(db, f"SELECT json_extract(value, '$.ip_address') FROM {table}, json_each(parsed)") == [("192.0.2.1",)]
     assert len(first["parse_errors"]) == 1 and first["run_id"] < second["run_id"]
-    assert "fleet results, version 1" in sql(db, "SELECT sql FROM sqlite_master")[0][0]
+    assert "fleet results, version 2" in sql(db, "SELECT sql FROM sqlite_master")[0][0]
 
 
 COLUMNS = "run_id, device, host, platform, command, status, output, parsed, error, started_at, duration_s"
@@ -231,7 +259,8 @@ COLUMNS = "run_id, device, host, platform, command, status, output, parsed, erro
         ("TABLE fleet_results (device, output)", "run_id"),
         (f"TABLE fleet_results ({COLUMNS}, site NOT NULL)", "site"),
         (f"TABLE fleet_results ({COLUMNS}, PRIMARY KEY (device))", "device"),
-        (f"TABLE fleet_results (/* keepline fleet results, version 2 */ {COLUMNS})", "later release"),
+        (f"TABLE fleet_results (/* keepline fleet results, version 3 */ {COLUMNS})", "later release"),
+        (f"TABLE fleet_results (/* keepline fleet results, version 1 */ {COLUMNS}, Warnings)", "column warnings"),
         (f"VIEW fleet_results ({COLUMNS}) AS VALUES (1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)", "view"),
     ],
 )
@@ -239,6 +268,31 @@ def test_a_table_of_another_shape_is_refused_before_anything_is_typed(lab, fleet
     sql(db, f"CREATE {creation}")
     error = lab.mcp.error("fleet_run", devices=["r"], commands=["version"], db_path=db)
     assert error["code"] == "invalid_argument" and said in error["message"] and not lab.box.peers
+    assert sql(db, "SELECT sql FROM sqlite_master")[0] == (f"CREATE {creation}",)
+
+
+FIRST_VERSION = """
+CREATE TABLE IF NOT EXISTS "fleet_results" (/* keepline fleet results, version 1 */ run_id TEXT NOT NULL,
+device TEXT NOT NULL, host TEXT, platform TEXT, command TEXT NOT NULL, status TEXT NOT NULL, output TEXT, parsed TEXT,
+error TEXT, started_at TEXT, duration_s REAL);
+CREATE INDEX IF NOT EXISTS "fleet_results_by_run" ON "fleet_results" (run_id, device);
+ALTER TABLE fleet_results ADD COLUMN site;
+INSERT INTO fleet_results VALUES ('0', 'r0', 'h', 'generic', 'version', 'done', 'v0', '[{}]', NULL, 't', 0.5, 'Seoul');
+"""
+
+
+@pytest.mark.parametrize("role", [(), ("--role", "careful")])
+def test_a_table_of_the_first_version_keeps_its_rows_and_gains_the_new_columns(lab, fleet, db, role):
+    with contextlib.closing(sqlite3.connect(db)) as connection:
+        connection.executescript(FIRST_VERSION)
+    [old] = sql(db, "SELECT rowid, * FROM fleet_results")
+    mcp, arguments = lab.home.launch("relay", *role), {"devices": ["r0"], "commands": ["version\nbogus"], "db_path": db}
+    together = [mcp.start("fleet_run", **arguments) for _ in range(3)]
+    results = [*(call.value() for call in together), mcp.call("fleet_run", **arguments)]
+    assert [result["results"][0]["failed_line"] for result in results] == [2] * 4
+    assert sql(db, "SELECT rowid, * FROM fleet_results WHERE run_id = '0'") == [(*old, None, None, None)]
+    assert sql(db, "SELECT failed_line FROM fleet_results WHERE run_id != '0'") == [(2,)] * 4
+    assert "fleet results, version 2" in sql(db, "SELECT sql FROM sqlite_master")[0][0]
 
 
 @pytest.mark.parametrize(
@@ -249,6 +303,7 @@ def test_a_table_of_another_shape_is_refused_before_anything_is_typed(lab, fleet
         ({"commands": [""]}, "invalid_argument", "commands"),
         ({"background": True}, "invalid_argument", "db_path"),
         ({"answers": [{"expect": "(", "send": "y"}]}, "invalid_argument", "regular expression"),
+        ({"fail_on": "("}, "invalid_argument", "fail_on"),
         ({"db_path": "missing/a.db"}, "bad_path", "missing"),
         ({"db_path": ""}, "bad_path", "file"),
         ({"db_path": "config.toml"}, "denied", "own files"),
@@ -352,7 +407,8 @@ def test_a_run_cut_short_is_marked_however_the_daemon_ends(home, device, tmp_pat
         else:
             mcp.close()
             home.run(how)
-        assert statuses(db) == {"done": 2, "interrupted": 4}
+        unfinished = {"interrupted": 4} if how == "kill" else {"interrupted": 2, "skipped": 2}
+        assert statuses(db) == {"done": 2} | unfinished
         assert all(peer.ended.wait(30) for peer in box.peers) and not os.listdir(home.state / "fleets")
 
 
@@ -363,5 +419,6 @@ def test_a_caller_hears_how_far_its_run_got_before_a_restart(home, device):
     running = mcp.start("fleet_run", devices=["r"], commands=["version", "hang"], db_path="cut.db")
     eventually(lambda: typed(box, b"hang") == 3)
     home.run("restart")
-    assert "restarted" in running.value()["stop_reason"]
+    assert "restarted" in (result := running.value())["stop_reason"] and counts(result) == (0, 3, 0)
+    assert [each["status"] for each in result["results"]] == ["interrupted"] * 3
     assert statuses(str(home.state / "data" / "ci" / "cut.db")) == {"done": 3, "interrupted": 3}
