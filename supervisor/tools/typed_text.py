@@ -20,7 +20,7 @@ from keepline.supervisor.access.secrecy import (
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.keys import Role
 from keepline.supervisor.tools.call import InputRequired
-from keepline.supervisor.tools.unfinished_line import REFUSALS, unfinished_line
+from keepline.supervisor.tools.unfinished_line import REFUSALS, typing_count, unfinished_line
 
 _PROMPT_BYTES = 200
 
@@ -46,7 +46,7 @@ class TypedText:
         self._line_count = len(lines)
         self._mask = mask
         self._is_secret = is_secret
-        self._asked_after: int | None = None  # the last request to have typed when a password prompt was seen
+        self._asked_after: int | None = None  # the typing count when a password prompt was seen
         # Both are indexes into `strokes`.
         self._passwords = {0} if is_secret else set()
         self._suspects = {index for index, line in enumerate(lines[:-1], 1) if brings_a_password_prompt(line.text)}
@@ -86,8 +86,8 @@ class TypedText:
         was_password = 0 in self._passwords
         if is_at_password_prompt(session, platforms):
             self._passwords.add(0)
-            self._asked_after = session.ring.typing_request
-        elif self._asked_after != session.ring.typing_request:
+            self._asked_after = typing_count(session)
+        elif self._asked_after != typing_count(session):
             self._passwords.discard(0)
         return was_password != (0 in self._passwords)
 

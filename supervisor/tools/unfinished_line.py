@@ -1,7 +1,6 @@
 """What callers have left on a session's line since the last Enter, which the guards must know to judge the next."""
 
 from collections.abc import Iterable, Sequence
-from itertools import count
 from weakref import WeakKeyDictionary
 
 from keepline.protocol.dialogue import Answer
@@ -13,13 +12,17 @@ _REMEMBERED_CHARACTERS = 1000
 _UNKNOWN = "(unknown)"
 REFUSALS = frozenset({"denied", "declined", "session_busy"})  # a call that ends so has typed nothing
 
-_numbers = count()
-_latest_typing = WeakKeyDictionary[Session, int]()
+_typing_counts = WeakKeyDictionary[Session, int]()
 
 
 def unfinished_line(session: Session) -> str | None:
     """Only the fact of one outlives a supervisor."""
     return session.unfinished_line or _UNKNOWN if not session.is_closed and session.ring.half_typed else None
+
+
+def typing_count(session: Session) -> int:
+    """It grows whenever a call begins to type, and again when it ends."""
+    return _typing_counts.get(session, 0)
 
 
 class Typing:
@@ -48,20 +51,20 @@ class Typing:
     def __enter__(self) -> "Typing":
         session = self._session
         self._before, self._sent_before = unfinished_line(session), 0 if session.is_closed else session.ring.sent_bytes
-        self._number = _latest_typing[session] = next(_numbers)
+        self._count = _typing_counts[session] = typing_count(session) + 1
         possible = [*self._lines, *(stroke for answer in self._answers for stroke in answer)]
         self._meanwhile = self._leave(self._before, (stroke for stroke in possible if not stroke.ends_the_line))
         return self
 
     def __exit__(self, kind: object, error: object, _: object) -> None:
+        was_alone = typing_count(self._session) == self._count
+        _typing_counts[self._session] += 1
         if self._is_done:
             return
         code = error.code if isinstance(error, ToolError) else None
         if code in REFUSALS or code == "invalid_argument":
             # Bytes may go out while a refused run waits, such as a keepalive. A bad argument can be a later line's.
-            is_untouched = not self._sent_bytes() or (
-                code in REFUSALS and _latest_typing[self._session] == self._number
-            )
+            is_untouched = not self._sent_bytes() or (code in REFUSALS and was_alone)
             if is_untouched and unfinished_line(self._session) == self._meanwhile:
                 self._leave(self._before, ())
         elif self.is_cut_short():

@@ -1,7 +1,9 @@
 """Passwords stay out of the audit log and of questions, and commands stay in."""
 
 import contextlib
+import select
 import shutil
+import threading
 
 import pytest
 
@@ -100,11 +102,20 @@ def test_a_command_is_logged_after_a_mention_of_a_password_or_a_refused_enable(d
 
 
 def test_a_command_that_waited_behind_a_password_is_logged(daemon, device):
-    mcp = daemon.client()
-    run = {"session_id": showing(mcp, device(router({b"unlock": asking(b"Password: ")})), "r1#")}
+    def unlock(peer):
+        peer.send(b"Password: ")
+        assert is_queued.wait(30)
+        peer.read_line(echo=False)
+
+    mcp, is_queued, box = daemon.client(), threading.Event(), device(router({b"unlock": unlock}))
+    run = {"session_id": showing(mcp, box, "r1#")}
     assert mcp.call("telnet_run", **run, command="unlock")["status"] == "question"
-    for pending in [mcp.start("telnet_run", **run, command=command) for command in ("sesame", "reload")]:
-        pending.value()
+    password = mcp.start("telnet_run", **run, command="sesame")
+    assert select.select([box.peer().socket], [], [], 30)[0]
+    command = mcp.start("telnet_run", **run, command="reload")
+    mcp.call("telnet_list")
+    is_queued.set()
+    password.value(), command.value()
     assert logged(daemon) == ["unlock", "********", "reload"]
 
 
