@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+from keepline.protocol.session import Settings
+
 T = TypeVar("T")
-EventKind = Literal["opened", "closed", "dropped", "restarted", "reconnected", "warning"]
+EventKind = Literal["opened", "closed", "dropped", "restarted", "reconnected", "connect_failed", "warning"]
 log = logging.getLogger("keepline")
 
 
@@ -15,10 +17,11 @@ class SessionEvent(NamedTuple):
     owner: str
     name: str
     text: str
+    settings: Settings | None = None  # with connect_failed, since there may be no session to ask
 
     @property
     def level(self) -> Literal["info", "warning"]:
-        return "warning" if self.kind in ("dropped", "restarted", "warning") else "info"
+        return "warning" if self.kind in ("dropped", "restarted", "connect_failed", "warning") else "info"
 
 
 class Topic(Generic[T]):

@@ -9,9 +9,11 @@ import trio
 from keepline.protocol.dialogue import Login
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.actors.dial import dial
+from keepline.supervisor.actors.failed_connects import FailedConnects
 from keepline.supervisor.actors.keeper import NoWorker
 from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.keys import TelnetKeys
+from keepline.supervisor.events import SessionEvent, Topic
 
 _FIRST_PAUSE_S = 0.1
 _STEADY_AFTER_S = 10
@@ -31,11 +33,11 @@ def is_worth_retrying(error: ToolError) -> bool:
     return error.code in passing and not error.details.get("rejected")
 
 
-async def attend(session: Session, keys: TelnetKeys) -> None:
+async def attend(session: Session, keys: TelnetKeys, events: Topic[SessionEvent]) -> None:
     with session.failing_alone():
         async with trio.open_nursery() as nursery:
             if session.settings.reconnect:
-                nursery.start_soon(_keep_connected, session, keys)
+                nursery.start_soon(_keep_connected, session, keys, events)
             if idle_timeout_s := session.settings.idle_timeout_s:
                 nursery.start_soon(_close_when_idle, session, idle_timeout_s)
             while session.phase in ("active", "reconnecting"):
@@ -55,7 +57,7 @@ async def _close_when_idle(session: Session, idle_timeout_s: float) -> None:
         await trio.sleep(max(0, left_s))
 
 
-async def _keep_connected(session: Session, keys: TelnetKeys) -> None:
+async def _keep_connected(session: Session, keys: TelnetKeys, events: Topic[SessionEvent]) -> None:
     backoff = pauses(keys.max_backoff_s)
     while True:
         connected_at = trio.current_time()
@@ -65,9 +67,10 @@ async def _keep_connected(session: Session, keys: TelnetKeys) -> None:
         # A line that accepts and hangs up is still backed off from.
         if trio.current_time() - connected_at > _STEADY_AFTER_S:
             backoff = pauses(keys.max_backoff_s)
+        failures = FailedConnects(events)
         try:
             await trio.sleep(next(backoff))
-            while not await _reconnect(session, keys):
+            while not await _reconnect(session, keys, failures):
                 await trio.sleep(next(backoff))
         except NoWorker:
             return
@@ -78,7 +81,7 @@ async def _keep_connected(session: Session, keys: TelnetKeys) -> None:
         session.tell("reconnected", f"reconnected after {gap_s:.1f} s")
 
 
-async def _reconnect(session: Session, keys: TelnetKeys) -> bool:
+async def _reconnect(session: Session, keys: TelnetKeys, failures: FailedConnects) -> bool:
     settings = session.settings
     try:
         device, _ = await dial(settings, keys.dead_link_s)
@@ -92,6 +95,7 @@ async def _reconnect(session: Session, keys: TelnetKeys) -> bool:
     except ToolError as error:
         session.drop(error.message)
         if is_worth_retrying(error) or error.code == "limit_exceeded":
+            failures.note(settings, error)
             return False
         if session.phase == "reconnecting":
             session.close_reason = f"reconnecting was given up: {error.message}"

@@ -90,7 +90,7 @@ class Registry:
         session.tell("opened", f"{how} {settings.host} port {settings.port}")
         if session.close_reason:
             session.tell("dropped", f"dropped: {session.close_reason}")
-        self._around.nursery.start_soon(attend, session, self._keys.telnet)
+        self._around.nursery.start_soon(attend, session, self._keys.telnet, self._around.events)
 
     def close_all(self) -> None:
         for session in list(self.sessions.values()):

@@ -39,6 +39,8 @@ class Earshot:
             return False
         if not caller.has_host_limits:
             return True
+        if event.settings:
+            return caller.may_see(event.settings)
         if event.kind == "opened" and caller.may_see(self._sessions[key].settings):
             self._seen.add(key)
         is_seen = key in self._seen
@@ -83,7 +85,7 @@ class CallLog:
 
     def _hear(self, event: SessionEvent) -> None:
         key = (event.owner, event.name)
-        if event.kind == "opened" and _sessions_of_call.get() is self._sessions:
+        if event.kind in ("opened", "connect_failed") and _sessions_of_call.get() is self._sessions:
             self._sessions.add(key)
         is_ours = self._earshot.reaches(event) and key in self._sessions
         if is_ours and (message := log_message(self._caller, event, self._level)):

@@ -17,6 +17,7 @@ from keepline.protocol.telnet import (
     check_credential,
 )
 from keepline.protocol.times import iso_time
+from keepline.supervisor.actors.failed_connects import FailedConnects
 from keepline.supervisor.actors.lifetime import is_worth_retrying, pauses
 from keepline.supervisor.actors.seats import Attempt, Place, Seat
 from keepline.supervisor.actors.session import Session
@@ -100,6 +101,7 @@ async def open_session(
                 call.report(f"waiting for a turn on {request.device}")
                 seat = await core.seats.take(devices, max(first.wait_s, seat_wait_s), attempt)
             backoff, untried = pauses(min(_LONGEST_RETRY_PAUSE_S, core.config.keys.telnet.max_backoff_s)), list(devices)
+            failures = FailedConnects(core.session_events)
             while True:
                 settings, secrets = await _prepare(call, request, seat.device if seat else None, name)
                 settings.fleet = fleet
@@ -107,13 +109,15 @@ async def open_session(
                     session, login = await core.registry.open(settings, secrets)
                     break
                 except ToolError as error:
-                    if not is_worth_retrying(error):
+                    may_retry, left_s = is_worth_retrying(error), deadline - trio.current_time()
+                    other = _next_member(call, seat, untried) if seat and may_retry else None
+                    is_last = not other and (not may_retry or left_s <= 0)
+                    failures.note(settings, error, is_last=is_last)
+                    if is_last:
                         raise
-                    if seat and (other := _next_member(call, seat, untried)):
+                    if other:
                         seat = other
                         continue
-                    if (left_s := deadline - trio.current_time()) <= 0:
-                        raise
                     call.report(f"still trying: {error.message}")
                     untried = list(devices)
                     await trio.sleep(min(next(backoff), left_s))
