@@ -35,7 +35,8 @@ one device first.
 is stored whole, one row for each device and command: run_id, device, host, platform, command, status, output, parsed \
 (JSON), error. For more devices than finish in a minute, add background=true and follow server_status.
 3. Answer with sqlite_query on that table and those run_ids, instead of reading every output: json_each(parsed) opens \
-parsed rows, REGEXP searches output, and text_diff(old, new) compares with an earlier run.
+parsed rows, REGEXP searches output, and config_diff(old, new) compares a configuration with that of an earlier run, \
+as text_diff does other output.
 4. Report a table of findings, the devices that differ from the rest, and apart from those the devices that failed or \
 were skipped, with the reason. A device that did not answer has not passed."""
 

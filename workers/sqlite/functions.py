@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import apsw
@@ -14,8 +14,9 @@ _DIFF_LIMIT_S = 10
 
 
 def add_functions(connection: apsw.Connection) -> None:
-    added: list[tuple[str, Callable[..., Any], int]]
-    added = [("regexp", _regexp, 2), ("text_diff", _text_diff, 2), ("text_diff", _text_diff, 3)]
+    added: list[tuple[str, Callable[..., Any], int]] = [("regexp", _regexp, 2)]
+    for count in (2, 3):
+        added += [("text_diff", _text_diff, count), ("config_diff", _config_diff, count)]
     for name, function, count in added:
         connection.create_scalar_function(name, function, count, deterministic=True)
     for count in (1, 2):  # it hands out, and calls, addresses in this process
@@ -52,11 +53,23 @@ def _text_diff(old: object, new: object, ignore_pattern: object = None) -> str:
     before, after = _lines(old, ignore_pattern), _lines(new, ignore_pattern)
     if before == after:
         return ""
+    return _joined("text_diff", _changed_lines(before, after))
+
+
+def _config_diff(old: object, new: object, ignore_pattern: object = None) -> str:
+    """As `_text_diff`, with the lines that open the sections around each change, each after a space."""
+    from keepline.workers.sqlite.config_diff import changes, sections
+
+    before, after = (sections(_as_text(each).splitlines(), set(_lines(each, ignore_pattern))) for each in (old, new))
+    return _joined("config_diff", changes(before, after))
+
+
+def _joined(function: str, lines: Iterator[str]) -> str:
     try:
-        with bounded("text_diff", _DIFF_LIMIT_S):
-            return "\n".join(_changed_lines(before, after)).encode(errors="replace").decode()
+        with bounded(function, _DIFF_LIMIT_S):
+            return "\n".join(lines).encode(errors="replace").decode()
     except ToolError:
-        raise ToolError("timeout", f"text_diff took over {_DIFF_LIMIT_S} s on one pair; compare less text") from None
+        raise ToolError("timeout", f"{function} took over {_DIFF_LIMIT_S} s on one pair; compare less text") from None
 
 
 def _lines(value: object, ignore_pattern: object) -> list[str]:
@@ -68,17 +81,15 @@ def _lines(value: object, ignore_pattern: object) -> list[str]:
         return [line for line in lines if not search(line)]
 
 
-def _changed_lines(before: list[str], after: list[str]) -> list[str]:
+def _changed_lines(before: list[str], after: list[str]) -> Iterator[str]:
     import difflib
 
     # Skipping the lines that are everywhere, such as "!", keeps long texts fast; the stretches that this leaves
     # unmatched are short, and are then compared exactly.
-    changed = []
     for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
         if kind == "equal":
             continue
         went, came = before[start:end], after[new_start:new_end]
         for exact_kind, a, b, c, d in difflib.SequenceMatcher(None, went, came, autojunk=False).get_opcodes():
             if exact_kind != "equal":
-                changed += [f"-{line}" for line in went[a:b]] + [f"+{line}" for line in came[c:d]]
-    return changed
+                yield from [f"-{line}" for line in went[a:b]] + [f"+{line}" for line in came[c:d]]
