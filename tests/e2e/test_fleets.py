@@ -37,6 +37,7 @@ OUTPUTS = {
     b"long": "한글 text\r\n".encode() * 2000,
     b"large": LARGE,
     b"copy": copying,
+    b"json": b'{"Octets": 18446744073709551617,\r\n "asn": 9007199254740993}\r\n',
     b"hang": hanging,
     b"reload": lambda peer: peer.hang_up(),
     b"set " + PASSWORD.encode(): b"set\r\n",
@@ -248,6 +249,13 @@ def test_parsed_rows_answer_to_json_each_and_runs_sort_by_time(fleet, db):
     assert sql(db, f"SELECT json_extract(value, '$.ip_address') FROM {table}, json_each(parsed)") == [("192.0.2.1",)]
     assert len(first["parse_errors"]) == 1 and first["run_id"] < second["run_id"]
     assert "fleet results, version 2" in sql(db, "SELECT sql FROM sqlite_master")[0][0]
+
+
+def test_json_output_is_returned_and_stored_exactly(fleet, db):
+    expected = [{"Octets": 2**64 + 1, "asn": 2**53 + 1}]
+    assert fleet(["r0"], ["json"], parse=True)["results"][0]["parsed"] == expected
+    fleet(["r0"], ["json"], parse=True, db_path=db)
+    assert json.loads(sql(db, "SELECT parsed FROM fleet_results")[0][0]) == expected
 
 
 COLUMNS = "run_id, device, host, platform, command, status, output, parsed, error, started_at, duration_s"

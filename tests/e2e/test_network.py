@@ -247,6 +247,14 @@ async def test_the_official_client_works_over_http(served, device, mode):
             assert result.structured_content["output"] == "noon"
 
 
+@pytest.mark.parametrize(("way", "era"), WAYS)
+def test_json_output_crosses_every_transport_exactly(served, device, closing, way, era):
+    text = f'{{"n": {2**100 + 1}, "deep": {"[" * 98}null{"]" * 98}}}'
+    client = closing(served.client(way, revision=era))
+    session = client.connect(device(router({b"show": text.encode() + b"\r\n"})))
+    assert client.call("telnet_run", session_id=session, command="show", parse=True)["parsed"] == [json.loads(text)]
+
+
 def test_a_restart_keeps_owners_and_tells_calls_in_flight(served, device, closing):
     token = served.token("owner")
     older, newer, websocket = (closing(served.client(way, token, revision=era)) for way, era in WAYS)

@@ -1,4 +1,4 @@
-"""A command's output as rows, through TextFSM. A failure is part of the result: the command itself has run."""
+"""A command's output as rows: as it is if JSON, else through TextFSM. A failure is part of the result."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.text import Parse, Parsed
 from keepline.workers.jobs import Job
 from keepline.workers.patterns import PATTERN_LIMIT_S, bounded
+from keepline.workers.text.json_output import UnfitJson, json_rows
 from keepline.workers.text.templates import TemplateError, find_templates, version_of
 
 Rows = list[dict[str, Any]]
@@ -21,6 +22,11 @@ _QUOTED = 300
 def parse_output(request: Parse, job: Job) -> Parsed:
     import textfsm  # noqa: F401 - here, so that the time limit below cannot interrupt the import
 
+    try:
+        if (rows := json_rows(request.output)) is not None:
+            return Parsed(rows)
+    except UnfitJson as error:
+        return _failure(f"the output is JSON, but {error}; read it from output")
     limit_s = min(2 * PATTERN_LIMIT_S + len(request.output) / _SLOWEST_CHARACTERS_PER_S, job.terms.timeout_s / 2)
     try:
         with bounded("a template", limit_s):
@@ -31,6 +37,10 @@ def parse_output(request: Parse, job: Job) -> Parsed:
         problem = f"the template ran for over {limit_s:.0f} s; parse less output, or avoid nested repeats such as (a+)+"
     except (OSError, UnicodeDecodeError) as error:
         problem = f"a template or its folder cannot be read: {error}"
+    return _failure(problem)
+
+
+def _failure(problem: str) -> Parsed:
     return Parsed(parse_error=problem.encode(errors="replace").decode())
 
 

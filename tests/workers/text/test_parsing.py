@@ -95,3 +95,39 @@ def test_a_broken_template_is_a_parse_error(tmp_path, name, content, cause):
 def test_the_worker_imports_no_parser_until_one_is_needed():
     code = "import sys, keepline.workers.text.worker; print({'pyte', 'textfsm', 'ntc_templates'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("platform", [None, "cisco_ios"])
+@pytest.mark.parametrize(
+    ("output", "rows"),
+    [
+        ('\n{\n "routerId": "a", "peers": {"b": [1, null]}\n}\n', [{"routerId": "a", "peers": {"b": [1, None]}}]),
+        ('[{"a": 1}, 2, [3]]', [{"a": 1}, {"value": 2}, {"value": [3]}]),
+        ('{"a": 1}\n{"a": 2, "a": 2}', [{"a": 1}, {"a": 2}]),
+        ("[]", []),
+        (f"[{2**128 + 1}, 0.10000000000000001, 0.0e999]", [{"value": 2**128 + 1}, {"value": 0.1}, {"value": 0.0}]),
+        *[(f"[{n}]", [{"value": n}]) for n in ("NaN", "1e999", "1e-999", "1769896800.123456789", "9" * 5000)],
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_json_is_taken_as_it_is(platform, output, rows):
+    assert parse(platform, "show ip interface brief", output).parsed == rows
+
+
+@pytest.mark.parametrize(
+    ("output", "said"),
+    [
+        ('{"a": 1, "a": 2}', '"a"'),
+        ('["\\ud800"]', "surrogate"),
+        ("[" * 200 + "]" * 200, "nested"),
+        ("[" * 100_000, "nested"),
+        ("[1] 4242", "platform"),
+        ('{"a": 1', "platform"),
+        ("7", "platform"),
+        ("", "platform"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_is_not_wholly_json_or_would_be_spoiled_is_not_passed_on(output, said):
+    result = parse(None, "show", output)
+    assert result.parsed is None and said in result.parse_error
