@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from keepline.protocol.charsets import codec_name
 from keepline.protocol.fields import Arguments, Result
 from keepline.protocol.sqlite import DatabaseCall, DatabaseResult
 
@@ -58,7 +59,7 @@ class Import(DatabaseCall, kw_only=True):
 
     def __post_init__(self) -> None:
         self.delimiter = _one_character(self.delimiter)
-        _check_encoding(self.encoding)
+        self.encoding = _known_codec(self.encoding)
 
 
 class ImportedColumn(Result):
@@ -112,7 +113,7 @@ class Export(DatabaseCall, kw_only=True):
 
     def __post_init__(self) -> None:
         self.delimiter = _one_character(self.delimiter)
-        _check_encoding(self.encoding)
+        self.encoding = _known_codec(self.encoding)
         if sum(source is not None for source in (self.sql, self.table, self.sheets)) > 1:
             raise ValueError("give only one of `sql`, `table` and `sheets`")
         if (self.params or self.named_params) and self.sql is None:
@@ -135,10 +136,11 @@ def _one_character(delimiter: str | None) -> str | None:
     return character
 
 
-def _check_encoding(encoding: str | None) -> None:
+def _known_codec(encoding: str | None) -> str | None:
     if encoding is None:
-        return
+        return None
     try:
-        "a".encode(encoding, "replace")
+        "a".encode(name := codec_name(encoding), "replace")
     except (LookupError, ValueError):
         raise ValueError(f"`encoding` {encoding!r} is unknown; use one such as utf-8, utf-16 or cp949") from None
+    return name

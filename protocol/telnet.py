@@ -4,9 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from keepline.protocol.charsets import codec_name
 from keepline.protocol.dialogue import check_secret
 from keepline.protocol.fields import Arguments, QuietSeconds, Result
 from keepline.protocol.keys import KEYS_IN_WORDS, key_name
+from keepline.protocol.patterns import check_pattern
 from keepline.protocol.session import Newline
 from keepline.protocol.text import Cursor, Highlight
 
@@ -67,21 +69,26 @@ class Connect(Arguments):
             raise ValueError("give either host or device")
         if self.session_id and (self.session_id.endswith("\n") or not self.session_id.strip(".")):
             raise ValueError("session_id must be letters, digits, _, - and ., and not dots alone")
-        check_encoding(self.encoding)
+        check_pattern(self.prompt, "prompt")
+        check_pattern(self.until, "until")
+        self.encoding = check_encoding(self.encoding)
         for name in ("username", "password", "enable_password"):
             check_credential(name, getattr(self, name), self.encoding)
 
 
-def check_encoding(encoding: str) -> None:
+def check_encoding(label: str) -> str:
+    """Returns the name of its codec."""
+    encoding = codec_name(label)
     try:
         keeps_ascii = _ASCII.decode().encode(encoding) == _ASCII and _ASCII.decode(encoding) == _ASCII.decode()
         b"\xff".decode(encoding, "replace")
     except LookupError:
-        raise ValueError(f'encoding "{encoding}" is not known; try utf-8, latin-1, cp949 or shift_jis') from None
+        raise ValueError(f'encoding "{label}" is not known; try utf-8, latin-1, cp949 or shift_jis') from None
     except ValueError:
         keeps_ascii = False
     if not keeps_ascii:
-        raise ValueError(f'encoding "{encoding}" does not keep ASCII as it is; try utf-8 or latin-1')
+        raise ValueError(f'encoding "{label}" does not keep ASCII as it is; try utf-8 or latin-1')
+    return encoding
 
 
 def check_credential(name: str, text: str | None, encoding: str) -> None:

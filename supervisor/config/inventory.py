@@ -16,6 +16,7 @@ from keepline.supervisor.config.secrets import SecretSource
 from keepline.supervisor.decoding import decode
 
 SECRET_NAMES = ("password", "enable_password")
+_EVERYDAY_KEYS = ("enable", "until")  # the columns `enabled`, `unit` and `warranty_until` are no slips for these
 
 
 class _Sharing(Struct):
@@ -89,9 +90,9 @@ def _device(name: str, entry: dict[str, Any], path: str, located: Callable[[str]
 
 def _may_be_meant(column: str) -> bool:
     """A spreadsheet has columns of its own, such as `site`. One that resembles a key is refused rather than ignored."""
-    known = {*Connect.__struct_fields__, *_Sharing.__struct_fields__} - {"device"}
+    known = {*Connect.__struct_fields__, *_Sharing.__struct_fields__} - {"device", *_EVERYDAY_KEYS}
     is_near = difflib.get_close_matches(column, known, n=1, cutoff=0.65)
-    return column == "name" or bool(is_near or known.intersection(column.split("_")))
+    return column in ("name", *_EVERYDAY_KEYS) or bool(is_near or known.intersection(column.split("_")))
 
 
 def _rows(csv: str) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from keepline.supervisor.config.inventory import read_inventory
 from support.devices import Device, router
 from support.home import Home
 from support.inventory import entry
@@ -62,3 +63,12 @@ def test_the_list_has_groups_and_no_secrets(mcp):
 @pytest.mark.parametrize("file", ["secret.txt", "lab.csv"])
 def test_no_tool_reads_the_inventory_or_a_secrets_file(mcp, file):
     assert mcp.error("sqlite_import", db_path="a.db", file=file, table="t", format="csv")["code"] == "denied"
+
+
+@pytest.mark.parametrize("name", ["prompt", "until"])
+def test_a_bad_pattern_is_refused_before_connecting_and_in_the_inventory(mcp, device, name):
+    box = device(router({}))
+    error = mcp.error("telnet_connect", host="127.0.0.1", port=box.port, **{name: "("})
+    assert error["code"] == "invalid_argument" and f'{name} "("' in error["message"] and not box.peers
+    with pytest.raises(ValueError, match=f"devices.r1: {name}"):
+        read_inventory({"r1": {"host": "r1", name: "("}}, None, str)

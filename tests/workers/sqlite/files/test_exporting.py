@@ -60,7 +60,7 @@ def test_one_column_of_awkward_text_comes_back(desk, name):
 def test_csv_takes_another_encoding_and_separator(desk):
     desk.export("a.csv", sql="SELECT '한' AS a, 2 AS b", encoding="cp949", delimiter=";")
     assert (desk.folder / "a.csv").read_bytes() == "a;b\r\n한;2\r\n".encode("cp949")
-    assert "cp1252 has no '한'" in desk.refusal(desk.export, "b.csv", sql="SELECT '한'", encoding="cp1252")
+    assert "windows-1252 has no '한'" in desk.refusal(desk.export, "b.csv", sql="SELECT '한'", encoding="cp1252")
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
