@@ -41,7 +41,9 @@ class FleetRun(Arguments):
         Annotated[int, Meta(ge=0)] | None, Meta(description="Start no more devices once so many have failed.")
     ] = None
     keep_going: Annotated[bool, Meta(description="Go on to a device's next command after it complains of one.")] = False
-    parse: Annotated[bool, Meta(description="Also give each output as objects, where a template exists.")] = False
+    parse: Annotated[bool, Meta(description="Also give each output as objects, if it is JSON or has a template.")] = (
+        False
+    )
     max_bytes: Annotated[int, Meta(ge=1, description="Most bytes of output to return, all devices together.")] = 50_000
     db_path: Annotated[str | None, Meta(description="The database to store results in; created if missing.")] = None
     table: Annotated[str, Meta(min_length=1, description="The table to add them to; created if missing.")] = (

@@ -48,7 +48,8 @@ class Query(DatabaseCall, kw_only=True):
     """Run one read-only SQL statement and get a page of rows. It cannot change anything.
 
     If `truncated`, call again with offset=next_offset, and use ORDER BY for stable pages. Put strings in 'single
-    quotes', or better in params. Also has REGEXP, and text_diff(old, new, ignore_pattern) for changed lines.
+    quotes', or better in params. Also has REGEXP, text_diff(old, new, ignore_pattern) for changed lines, and
+    config_diff, which takes the same and shows each change in a device's configuration under its sections.
     """
 
     sql: Annotated[str, Meta(description="One statement that only reads.")]
