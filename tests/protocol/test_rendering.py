@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from keepline.protocol.rendering import decoded, render, text_decoder, unfinished_escape, with_line_ends
 
 EDITS = ["ab", "c d", "\r", "\b", "\x1b[K", "\x1b[1K", "\x1b[2K", "\x1b[3D", "\x1b[2C", "\x1b[4G", "\x1b[2P", "\x1b[2X"]
+MOVES = ["\x1bD", "\x1bM", "\x1b[E", "\x1b[A", "\x1b[2d", "\x1b[2J", "\x1bc", "\f"]
 edited_text = st.lists(st.sampled_from([*EDITS, "\x1b[2@", "\x1b[1;31m", "\x07", "\r\n"]), max_size=20).map("".join)
 
 
@@ -21,6 +22,7 @@ edited_text = st.lists(st.sampled_from([*EDITS, "\x1b[2@", "\x1b[1;31m", "\x07",
         ("a\x1bEb", "a\nb"),
         ("\x1b[4;1HC:>\x1b[5;1H\x1b[K\x1b[4;4Hdir", "C:>dir"),
         ("$ \x1b7\x1b[999C\x1b[6n\x1b8", "$ "),
+        ("[a@r1] > \r\x1b[9999B[a@r1] > ", "[a@r1] > "),
         ("cut\x1b[1;3", "cut"),
         ("\x1b]never ended\nnext", "never ended\nnext"),
     ],
@@ -45,7 +47,11 @@ def test_text_may_be_cut_at_any_line_end(first, second):
 
 
 @settings(derandomize=True)
-@given(st.lists(st.sampled_from([*EDITS, "\x1bE", "\x1b[H", "\x1b[2;3H", "\x1b[1;3H", "\n"]), max_size=20).map("".join))
+@given(
+    st.lists(st.sampled_from([*EDITS, "\x1bE", "\x1b[H", "\x1b[2;3H", "\x1b[1;3H", "\n", *MOVES]), max_size=20).map(
+        "".join
+    )
+)
 def test_line_ends_are_put_where_lines_are_seen_to_end(text):
     assert [render(line) for line in with_line_ends(text).split("\n")] == render(text).split("\n")
 
@@ -56,6 +62,7 @@ def test_jumps_of_the_cursor_cannot_blow_the_text_up():
 
 def test_a_very_long_line_loses_nothing():
     assert render("abc\bd" * 20_000) == "abd" * 20_000
+    assert render("a\b" + "한" * 20_000 + "\t" * 9000 + "z") == "한" * 20_000 + "\t" * 9000 + "z"
 
 
 @pytest.mark.parametrize("sequence", ["\x1b[1;32m", "\x1b]0;title\x07", "\x1b]0;t\x1b\\", "\x1b(B", "\x1b7"])

@@ -28,6 +28,7 @@ _SEGMENT_NAME = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)-(\d+)-(\d+)\.cast")
 class Extension(Struct):
     format: int
     encoding: str = "utf-8"
+    columns: int | None = None  # as the device was told, where the header's width is one that a player can show
 
 
 class _Versioned(Struct):

@@ -12,10 +12,12 @@ from msgspec import Struct
 
 from keepline.workers.recording.format import (
     EXACT_BYTES,
+    FORMAT_VERSION,
     LONGEST_LINE,
     MARKER,
     OUTPUT,
     Event,
+    Extension,
     Header,
     Segment,
     list_segments,
@@ -50,9 +52,9 @@ class Transcript:
         self._folder = folder
         self.segments = [segment for segment in segments if segment.recording == name]
 
-    def encoding(self) -> str:
+    def extension(self) -> Extension:
         headers = filter(None, map(self._header, reversed(self.segments)))
-        return next((header.keepline.encoding for header in headers), "utf-8")
+        return next((header.keepline for header in headers), Extension(FORMAT_VERSION))
 
     def end(self) -> int:
         last = self.segments[-1]

@@ -160,7 +160,7 @@ class Recorder:
             idle_time_limit=_LONGEST_PAUSE_IN_REPLAY_S,
             title=f"{settings.name} ({settings.host}:{settings.port})",
             env={"TERM": settings.terminal_type},
-            keepline=Extension(FORMAT_VERSION, codecs.lookup(settings.encoding).name),
+            keepline=Extension(FORMAT_VERSION, codecs.lookup(settings.encoding).name, settings.columns),
         )
         self._write(_encode(header) + b"\n")
 

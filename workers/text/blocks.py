@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
+from operator import itemgetter
 
 from keepline.protocol.rendering import decoded, render, text_decoder, unfinished_escape
 from keepline.workers.recording.reader import Chunk
@@ -24,22 +25,22 @@ def whole_length(data: bytes, encoding: str) -> int:
     return length
 
 
-def clean(data: bytes, encoding: str) -> str:
-    return render(decoded(data, encoding))
-
-
 class Block:
     """Lines of the stream. Nothing is worked out until it is needed, since a search skips most blocks."""
 
-    def __init__(self, chunk: Chunk, encoding: str) -> None:
+    def __init__(self, chunk: Chunk, encoding: str, columns: int | None = None) -> None:
         self.position, self.end = chunk.position, chunk.end
         self.data = chunk.data
         self.encoding = encoding
+        self._columns = columns
         self._arrivals = chunk.arrivals
+
+    def clean(self, data: bytes) -> str:
+        return render(decoded(data, self.encoding), self._columns)
 
     @cached_property
     def text(self) -> str:
-        return clean(self.data, self.encoding)
+        return self.clean(self.data)
 
     @cached_property
     def newlines(self) -> int:
@@ -55,7 +56,7 @@ class Block:
         lines = self.text.split("\n")
         if len(lines) != self.newlines + 1:
             *ended, last = self.data.split(b"\n")
-            lines = [clean(line + b"\n", self.encoding)[:-1] for line in ended] + [clean(last, self.encoding)]
+            lines = [self.clean(line + b"\n")[:-1] for line in ended] + [self.clean(last)]
         return lines[: self.line_count]
 
     @cached_property
@@ -66,11 +67,17 @@ class Block:
         return min(self.position + self._offsets[line] + line, self.end)
 
     def arrival_of(self, line: int) -> float | None:
-        index = bisect_right(self._arrivals, self.position_of(line), key=lambda arrival: arrival[0])
-        return self._arrivals[index - 1][1] or None if index else None
+        """When its last text came, so that a command is dated by its echo and not by the prompt before it."""
+        start, end = self.position_of(line), self.position_of(line + 1)
+        first, last = (bisect_right(self._arrivals, at, key=itemgetter(0)) - 1 for at in (start, end - 1))
+        for position, moment in reversed(self._arrivals[first + 1 : last + 1]):
+            piece, end = self.data[position - self.position : end - self.position], position
+            if self.clean(piece).strip():
+                return moment or None
+        return self._arrivals[first][1] or None if first >= 0 else None
 
 
-def blocks(chunks: Iterable[Chunk], encoding: str) -> Iterator[Block]:
+def blocks(chunks: Iterable[Chunk], encoding: str, columns: int | None) -> Iterator[Block]:
     """What is unfinished at the very end is left out, for a later call to find whole."""
     held = Chunk(0, b"")
     for chunk in chunks:
@@ -78,7 +85,7 @@ def blocks(chunks: Iterable[Chunk], encoding: str) -> Iterator[Block]:
             continue
         if chunk.position != held.end:
             if held.data:
-                yield Block(held, encoding)
+                yield Block(held, encoding, columns)
             held = chunk
         else:
             # Output that reached only the ring, after the recording had stopped, has no time.
@@ -87,13 +94,13 @@ def blocks(chunks: Iterable[Chunk], encoding: str) -> Iterator[Block]:
         while len(held.data) >= BLOCK_BYTES:
             head = held.data[:BLOCK_BYTES]
             length = head.rfind(b"\n") + 1 or whole_length(head, encoding) or len(head)
-            yield Block(Chunk(held.position, head[:length], held.arrivals), encoding)
+            yield Block(Chunk(held.position, head[:length], held.arrivals), encoding, columns)
             held = _after(held, length)
     if length := whole_length(held.data, encoding):
-        yield Block(Chunk(held.position, held.data[:length], held.arrivals), encoding)
+        yield Block(Chunk(held.position, held.data[:length], held.arrivals), encoding, columns)
 
 
 def _after(chunk: Chunk, length: int) -> Chunk:
     position = chunk.position + length
-    first = max(0, bisect_right(chunk.arrivals, position, key=lambda arrival: arrival[0]) - 1)
+    first = max(0, bisect_right(chunk.arrivals, position, key=itemgetter(0)) - 1)
     return Chunk(position, chunk.data[length:], chunk.arrivals[first:])

@@ -78,7 +78,8 @@ def _read_page(stream: Stream, asked: History, start: int, end: int, job: Job) -
     marks: list[Mark] = []
     gaps: list[range] = []
     first, reached, next_start = None, start, None
-    for block in blocks(_noting_marks(stream.chunks(start, end, asked.times), start, marks), stream.encoding):
+    chunks = _noting_marks(stream.chunks(start, end, asked.times), start, marks)
+    for block in blocks(chunks, stream.encoding, stream.columns):
         if first is not None and time.monotonic() >= wrap_up_at:
             next_start = reached
             break

@@ -5,7 +5,7 @@ Rendering and regular expressions manage tens of megabytes a second; looking for
 
 import re
 
-from keepline.workers.text.blocks import Block, clean
+from keepline.workers.text.blocks import Block
 
 _LEADING_FLAGS = re.compile(r"\A\(\?[aimsu]+\)")
 # After these, what looks like a plain character may not be one.
@@ -70,4 +70,4 @@ def _all_that_shows(block: Block) -> bytes:
         return block.text.encode()
     starts = sorted({data.rfind(b"\n", 0, edit) + 1 for edit in edits})
     edited = b"".join([data[start : data.find(b"\n", start) + 1 or None] for start in starts])
-    return data + clean(edited, block.encoding).encode() if edited else data
+    return data + block.clean(edited).encode() if edited else data

@@ -2,7 +2,7 @@
 
 from keepline.protocol.times import iso_time
 from keepline.workers.patterns import bounded
-from keepline.workers.text.blocks import Block, clean, whole_length
+from keepline.workers.text.blocks import Block, whole_length
 from keepline.workers.text.grep import Grep
 
 _BETWEEN_GROUPS = b"--\n"
@@ -68,12 +68,12 @@ class Page:
         position, encoding = block.position_of(line), block.encoding
         data = block.data[position - block.position : block.position_of(line + 1) - block.position]
         room = length = max(1, self._max_bytes - len(stamp))
-        while length > 1 and len(clean(data[: whole_length(data[:length], encoding)], encoding).encode()) > room:
+        while length > 1 and len(block.clean(data[: whole_length(data[:length], encoding)]).encode()) > room:
             length //= 2
         while not (whole := whole_length(data[:length], encoding)) and length < len(data):
             length += 1
         head = data[: whole or len(data)]
-        self.text += stamp + clean(head, encoding).encode()
+        self.text += stamp + block.clean(head).encode()
         return position + len(head)
 
     def _add_excerpt(self, text: str, grep: Grep, stamp: bytes) -> None:

@@ -15,10 +15,11 @@ _SNAPSHOT_BYTES = 256 << 10
 
 
 class Stream:
-    def __init__(self, ring: Ring | None, transcript: Transcript | None, encoding: str) -> None:
+    def __init__(self, ring: Ring | None, transcript: Transcript | None, encoding: str, columns: int | None) -> None:
         self._ring = ring
         self.transcript = transcript
         self.encoding = codecs.lookup(encoding).name
+        self.columns = columns
 
     def end(self) -> int:
         if self._ring:
@@ -50,9 +51,10 @@ def open_stream(request: ReadHistory, job: Job) -> Iterator[Stream]:
             transcript = None
             if settings.recording:
                 transcript = Transcript(folder or settings.recording.folder, recording_name(settings.opened_at))
-            yield Stream(ring, transcript, settings.encoding)
+            yield Stream(ring, transcript, settings.encoding, settings.columns)
     elif folder and (transcript := Transcript(folder)).segments:
-        yield Stream(None, transcript, transcript.encoding())
+        recorded = transcript.extension()
+        yield Stream(None, transcript, recorded.encoding, recorded.columns)
     else:
         message = (
             f'there is no session "{request.request.session_id}", and no recording of one; telnet_list shows the open '

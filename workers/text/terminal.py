@@ -1,7 +1,9 @@
 """pyte's terminal, made fit for a window of a million cells and for whatever a device may send."""
 
+import copy
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
@@ -11,6 +13,7 @@ import pyte
 from pyte import charsets, modes
 from pyte.screens import Char, Margins, StaticDefaultDict
 
+from keepline.protocol.rendering import character_width
 from keepline.protocol.text import Span
 from keepline.workers.window import UNBOUNDED
 
@@ -22,11 +25,22 @@ _UNKNOWN_TO_PYTE = re.compile(
 _CONTROL_SEQUENCE = re.compile(r"(\x1b\[[0-?]*[@-~])")
 _COLOUR_NAMES = {"default": None, "brown": "yellow", "brightbrown": "brightyellow", "bfightmagenta": "brightmagenta"}
 _REVERSED_SCREEN = 5  # a mode that programs flash as a bell, and with which pyte wipes out each cell's reverse video
+_LONGEST_CELL = 8  # characters, with accents
 _HEXADECIMAL = re.compile(r"[0-9a-f]+")
 
 
 class _Stream(pyte.Stream):
-    csi = pyte.Stream.csi | {"S": "scroll_up", "T": "scroll_down", "b": "repeat"}
+    escape = pyte.Stream.escape | {"E": "next_line"}
+    csi = pyte.Stream.csi | {
+        "I": "tab",
+        "S": "scroll_up",
+        "T": "scroll_down",
+        "Z": "tab_back",
+        "`": "cursor_to_column",
+        "b": "repeat",
+        "s": "save_cursor",
+        "u": "restore_cursor",
+    }
 
 
 class _Cells(dict[str, Char]):
@@ -39,7 +53,7 @@ class _Cells(dict[str, Char]):
         return self.setdefault(character, self._look._replace(data=character))
 
 
-_ascii_cells = lru_cache(maxsize=256)(_Cells)
+_cells = lru_cache(maxsize=256)(_Cells)
 
 
 class _Rows(list[StaticDefaultDict[int, Char]]):
@@ -78,6 +92,7 @@ class Terminal(pyte.Screen):
         self._rows = _Rows(self._blank_rows(self.lines))
         self.buffer = self._rows  # type: ignore[assignment]
         self.g1_charset = charsets.LAT1_MAP  # so that line noise with a shift-out in it garbles nothing
+        self.save_cursor()
 
     def set_mode(self, *numbers: int, **kwargs: Any) -> None:
         super().set_mode(*(number for number in numbers if number != _REVERSED_SCREEN), **kwargs)
@@ -86,25 +101,113 @@ class Terminal(pyte.Screen):
         super().reset_mode(*(number for number in numbers if number != _REVERSED_SCREEN), **kwargs)
 
     def draw(self, data: str) -> None:
-        self._last_drawn = data[-1:]
-        shifted = (self.g1_charset if self.charset else self.g0_charset) is not charsets.LAT1_MAP
-        plain = data.isascii() and not shifted and modes.IRM not in self.mode
-        cursor, drawn = self.cursor, 0
+        if (charset := self.g1_charset if self.charset else self.g0_charset) is not charsets.LAT1_MAP:
+            data = data.translate(charset)
+        if not data.isascii():
+            for character in data:
+                self._draw_one(character)
+            return
+        drawn, self._last_drawn = 0, data[-1:]
         while drawn < len(data):
-            if plain and cursor.x < self.columns:
-                run = data[drawn : drawn + self.columns - cursor.x]
-                self._rows[cursor.y].update(enumerate(map(_ascii_cells(cursor.attrs).__getitem__, run), cursor.x))
-                cursor.x += len(run)
-                drawn += len(run)
+            self._make_room(1)
+            run = data[drawn : drawn + self.columns - self.cursor.x]
+            self._put(run)
+            drawn += len(run)
+
+    def _draw_one(self, character: str) -> None:
+        line, x = self._rows[self.cursor.y], self.cursor.x
+        if width := min(character_width(character), self.columns):
+            self._last_drawn = character
+            self._make_room(width)
+            self._put([character, ""][:width])
+        elif x and unicodedata.category(character) != "Cf":  # an accent, or a vowel sign
+            x -= 1 if line[x - 1].data else 2
+            line[x] = line[x]._replace(data=(line[x].data + character)[:_LONGEST_CELL])
+
+    def _make_room(self, width: int) -> None:
+        if self.cursor.x + width > self.columns:
+            if modes.DECAWM in self.mode:
+                self.next_line()
             else:
-                super().draw(data[drawn])  # one at a time, since pyte drops whatever follows one that it cannot draw
-                drawn += 1
+                self.cursor.x = self.columns - width
+
+    def _put(self, characters: Sequence[str]) -> None:
+        cursor = self.cursor
+        if modes.IRM in self.mode:
+            self.insert_characters(len(characters))
+        self._part(cursor.y, cursor.x, cursor.x + len(characters))
+        self._rows[cursor.y].update(enumerate(map(_cells(cursor.attrs).__getitem__, characters), cursor.x))
+        cursor.x += len(characters)
+
+    def _part(self, y: int, *edges: int) -> None:
+        """A wide character that an edge runs through becomes blank."""
+        line = self._rows[y]
+        for x in edges:
+            if x in line and not line[x].data:
+                line[x - 1] = line[x] = line[x]._replace(data=" ")
+
+    def insert_characters(self, count: int | None = None) -> None:
+        self.ensure_hbounds()
+        self._part(self.cursor.y, self.cursor.x, max(self.cursor.x, self.columns - (count or 1)))
+        self._slide(count or 1)
+
+    def delete_characters(self, count: int | None = None) -> None:
+        self.ensure_hbounds()
+        self.erase_characters(count)
+        self._slide(-(count or 1))
+
+    def _slide(self, by: int) -> None:
+        line, start = self._rows[self.cursor.y], self.cursor.x
+        moved = {x + by: line.pop(x) for x in list(line) if x >= start}
+        line.update({x: cell for x, cell in moved.items() if start <= x < self.columns})
+
+    def next_line(self) -> None:
+        self.carriage_return()
+        self.index()
+
+    def tab(self, count: int = 1) -> None:
+        stops = sorted(stop for stop in self.tabstops if stop > self.cursor.x)[(count or 1) - 1 :]
+        self.cursor_to_column(stops[0] + 1 if stops else self.columns)
+
+    def tab_back(self, count: int = 1) -> None:
+        self.ensure_hbounds()
+        stops = sorted((stop for stop in self.tabstops if stop < self.cursor.x), reverse=True)[(count or 1) - 1 :]
+        self.cursor.x = stops[0] if stops else 0
+
+    def cursor_up(self, count: int | None = None) -> None:
+        """A margin stops only a cursor that has yet to cross it."""
+        top = self._region().top
+        self.cursor.y = max(self.cursor.y - (count or 1), top if self.cursor.y >= top else 0)
+        self.ensure_hbounds()
+
+    def cursor_down(self, count: int | None = None) -> None:
+        bottom = self._region().bottom
+        self.cursor.y = min(self.cursor.y + (count or 1), bottom if self.cursor.y <= bottom else self.lines - 1)
+        self.ensure_hbounds()
+
+    def cursor_to_line(self, line: int | None = None) -> None:
+        self.cursor_position(line, self.cursor.x + 1)
+
+    def set_margins(self, top: int | None = None, bottom: int | None = None) -> None:
+        top, bottom = top or 1, min(bottom or self.lines, self.lines)
+        if top < bottom:
+            super().set_margins(top, bottom)
+
+    def save_cursor(self, *_: int) -> None:
+        """A terminal holds one, to be restored any number of times, where pyte keeps a stack."""
+        self._saved = copy.copy(self.cursor), self.g0_charset, self.g1_charset, self.charset
+
+    def restore_cursor(self, *_: int) -> None:
+        cursor, self.g0_charset, self.g1_charset, self.charset = self._saved
+        self.cursor = copy.copy(cursor)
+        self.ensure_hbounds()
 
     def repeat(self, count: int = 1) -> None:
         self.draw(self._last_drawn * min(count or 1, self.columns))
 
     def erase_characters(self, count: int | None = None) -> None:
-        self._erase(self.cursor.y, range(self.cursor.x, min(self.cursor.x + (count or 1), self.columns)))
+        x = min(self.cursor.x, self.columns - 1)
+        self._erase(self.cursor.y, range(x, min(x + (count or 1), self.columns)))
 
     def erase_in_line(self, how: int = 0, private: bool = False) -> None:
         x, width = self.cursor.x, self.columns
@@ -124,12 +227,14 @@ class Terminal(pyte.Screen):
     def index(self) -> None:
         if self.cursor.y == self._region().bottom:
             self.scroll_up()
+            self.ensure_hbounds()
         else:
             self.cursor_down()
 
     def reverse_index(self) -> None:
         if self.cursor.y == self._region().top:
             self.scroll_down()
+            self.ensure_hbounds()
         else:
             self.cursor_up()
 
@@ -168,6 +273,7 @@ class Terminal(pyte.Screen):
 
     def _erase(self, y: int, columns: range) -> None:
         line = self.buffer[y]
+        self._part(y, columns.start, columns.stop)
         if self._erases_in_colour():
             line.update(dict.fromkeys(columns, Char(" ", bg=self.cursor.attrs.bg)))
         else:

@@ -58,3 +58,16 @@ def test_a_record_of_the_first_release_is_carried_on():
     queries = msgspec.msgpack.decode(stored, type=TerminalQueries)
     assert queries.answer(b"6n\x1b8\x1b[6n", WINDOW) == b"\x1b[4;8R\x1b[2;3R"
     assert not queries.application_keys
+
+
+@pytest.mark.parametrize(
+    ("data", "answer"),
+    [
+        (b"x" * 1005, b"\x1b[13;46R"),
+        (b"x" * 100 + b"\r\n$ ", b"\x1b[3;3R"),
+        (b"line\r\n" * 5000 + b"$ ", b"\x1b[24;3R"),
+    ],
+    ids=["a long line", "a line that wrapped", "many lines"],
+)
+def test_the_cursor_is_found_after_much_output(data, answer):
+    assert TerminalQueries().answer(data + b"\x1b[6n", WINDOW) == answer

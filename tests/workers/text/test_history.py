@@ -156,13 +156,46 @@ def test_lines_have_times_and_a_time_can_be_the_start(tmp_path, monkeypatch):
     history = session.history(times=True)
     assert history.text.splitlines() == [
         "2026-01-15T08:00:00.000Z one",
-        "2026-01-15T08:00:00.000Z two",
+        "2026-01-15T08:01:00.250Z two",
         "2026-01-15T08:02:00.250Z three",
     ]
     assert [(mark.position, mark.label) for mark in history.marks] == [(10, "reconnected")]
     assert session.history(since="2026-01-15T17:02:00+09:00").text == "three\n"
     assert session.close().history(since="2026-01-15T08:03").text == ""
     assert session.history(since="2020-01-01", grep="one", times=True).text == "2026-01-15T08:00:00.000Z one\n"
+
+
+def test_a_command_is_dated_by_its_echo_and_no_line_by_a_late_line_end(tmp_path, monkeypatch):
+    now = 1_768_464_000
+    monkeypatch.setattr(time, "time", lambda: now)
+    session = FilledSession(folder=tmp_path)
+    for piece in (b"r1# ", b"rel", b"oad", b"\r\n%LINK down", b"\x1b[m\r\n", b"\r\nr1# "):
+        session.receive(piece)
+        now += 60
+    lines = [line[14:16] + line[24:] for line in session.history(times=True).text.split("\n")]
+    assert lines == ["02 r1# reload", "03 %LINK down", "05 ", "05 r1# "]
+
+
+def test_a_recording_of_the_first_release_opens(tmp_path):
+    (tmp_path / "20260115T080000.000000Z-000001-0.cast").write_text(
+        '{"version":2,"width":160,"height":50,"timestamp":1768464000,"idle_time_limit":2,"title":"s (h:23)",'
+        '"env":{"TERM":"vt100"},"keepline":{"format":1,"encoding":"utf-8"}}\n'
+        '[0.5,"o","r1# "]\n[61.0,"o","reload\\r\\n"]\n'
+    )
+    history = read_history(ReadHistory(History("s", times=True), str(tmp_path)), FilledSession().close().job())
+    assert history.text == "2026-01-15T08:01:01.000Z r1# reload\n"
+
+
+def test_a_wrapped_command_is_found_whole_after_its_session_has_closed(tmp_path):
+    session = FilledSession(b"$ echo one \rtwo\r\n", folder=tmp_path, columns=10).close()
+    assert session.history(grep="echo onetwo").text == "$ echo onetwo\n"
+
+
+def test_a_character_in_two_colours_is_found():
+    for encoding in ("big5", "utf-8"):
+        word = "青銅".encode(encoding)
+        session = FilledSession(word[:1] + b"\x1b[1;33m" + word[1:] + b"\r\n", encoding=encoding)
+        assert session.history(grep="青銅").text == "青銅\n"
 
 
 def test_times_need_a_recording_and_a_real_time(tmp_path):
