@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from keepline.protocol.errors import ErrorCode
 from keepline.protocol.paths import PathScope
@@ -14,7 +14,7 @@ class Message(Struct, tag=True, omit_defaults=True):
     pass
 
 
-class Terms(Struct, omit_defaults=True):
+class JobLimits(Struct, omit_defaults=True):
     """The bounds within which a pooled worker does one job."""
 
     timeout_s: float = 30
@@ -32,7 +32,8 @@ class Request(Message):
     id: int
     operation: str  # the name of the struct in `arguments`
     arguments: Raw
-    terms: Terms | None = None
+    # A running supervisor may start a spawner of a later release, so the name on the pipe is fixed.
+    limits: JobLimits | None = field(default=None, name="terms")
     cursor: int = 0  # a session's read cursor
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager
 import trio
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.text import SweepRecordings
 from keepline.supervisor.access.approvals import Approvals
 from keepline.supervisor.access.audit import AuditLog, AuditRecord
@@ -105,7 +105,7 @@ async def _sweep_recordings(core: Core) -> None:
     while True:
         try:
             if os.path.isdir(sweep.folder):
-                await core.text.run(Job(sweep, Terms(timeout_s=600), Housekeeping()))
+                await core.text.run(Job(sweep, JobLimits(timeout_s=600), Housekeeping()))
         except ToolError as error:
             log.warning("old recordings were not removed: %s", error)
         await trio.sleep(_SWEEP_EVERY_S)

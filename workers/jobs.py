@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Cancel, Committing, FromWorker, Progress, Request, Terms
+from keepline.protocol.messages import Cancel, Committing, FromWorker, JobLimits, Progress, Request
 from keepline.workers.pipe import Operations, Pipe, failure, reply
 
 _LISTEN_EVERY_S = 0.01
@@ -16,11 +16,13 @@ _REPORT_EVERY_S = 0.5
 class Job:
     """What a handler has besides its arguments. Without a pipe, nobody hears from it or cancels it."""
 
-    def __init__(self, terms: Terms, pipe: Pipe | None = None, request_id: int = 0, descriptors: Sequence[int] = ()):
+    def __init__(
+        self, limits: JobLimits, pipe: Pipe | None = None, request_id: int = 0, descriptors: Sequence[int] = ()
+    ):
         now = time.monotonic()
-        self.terms = terms
+        self.limits = limits
         self.descriptors = descriptors
-        self.deadline = now + terms.timeout_s
+        self.deadline = now + limits.timeout_s
         self.cancelled = False
         self._pipe = pipe
         self._id = request_id
@@ -38,7 +40,7 @@ class Job:
     def check(self) -> None:
         """Raises `timeout` once the job should stop. Nobody reads the error of a cancelled one."""
         if self.should_stop():
-            message = f"stopped after {self.terms.timeout_s:g} s; ask for less, or raise timeout_s"
+            message = f"stopped after {self.limits.timeout_s:g} s; ask for less, or raise timeout_s"
             raise ToolError("timeout", message)
 
     def progress(self, message: str) -> None:
@@ -78,7 +80,7 @@ def serve_jobs(pipe: Pipe, handlers: Handlers, tidy: Callable[[], float | None] 
             return
         for request in messages:
             if isinstance(request, Request):
-                job = Job(request.terms or Terms(), pipe, request.id, pipe.descriptors)
+                job = Job(request.limits or JobLimits(), pipe, request.id, pipe.descriptors)
                 job.cancelled = Cancel(request.id) in messages
                 pipe.send(_answer(request.id, handlers, operations.decode(request), job))
                 pipe.close_descriptors()

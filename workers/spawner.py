@@ -18,7 +18,7 @@ from keepline.protocol.messages import Fork, FromWorker, Request, WorkerKind
 from keepline.workers.pipe import Operations, Pipe, failure, reply
 from keepline.workers.sqlite import worker as sqlite_worker
 from keepline.workers.telnet import worker as telnet_worker
-from keepline.workers.telnet.rehearsal import rehearse
+from keepline.workers.telnet.warm_up import warm_up
 from keepline.workers.text import worker as text_worker
 
 _MAINS: dict[WorkerKind, Callable[[Pipe, list[int]], None]] = {
@@ -33,7 +33,7 @@ def main(pipe: int, lifeline: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    rehearse()
+    warm_up()
     supervisor, operations = Pipe(pipe), Operations([Fork])
     gc.collect()
     gc.freeze()  # a collection in a child would touch, and so copy, every shared page

@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.supervisor.events import log
 
 
@@ -44,7 +44,7 @@ class Housekeeping:
 @dataclass(eq=False, slots=True)
 class Job:
     arguments: object
-    terms: Terms
+    limits: JobLimits
     requester: Requester
     writes_to: str | None = None
     descriptors: Sequence[int] = ()
@@ -105,7 +105,7 @@ class Backlog:
         self._shares[key] = share  # to the back
         share.ready.remove(job)
         share.running += 1
-        job.terms.more_writes = bool(job.writes_to and len(self._files[job.writes_to]) > 1)
+        job.limits.more_writes = bool(job.writes_to and len(self._files[job.writes_to]) > 1)
 
     def put_back(self, job: Job) -> None:
         share = self._share_of(job)

@@ -69,7 +69,7 @@ class Pool:
     async def run(self, job: Job) -> msgspec.Raw:
         """The job's `timeout_s` includes its wait for a turn."""
         now = trio.current_time()
-        job.deadline = now + job.terms.timeout_s
+        job.deadline = now + job.limits.timeout_s
         self._backlog.add(job)
         self._dispatch()
         if (wake_at := now + (_CHECK_EVERY_S if job.started_at else _GROW_AFTER_S)) < self._nap.deadline:
@@ -136,8 +136,8 @@ class Pool:
             worker, now = self._idle.popitem()[0], trio.current_time()  # the one used last has the warmest caches
             self._backlog.start(job)
             job.started_at, job.tries = now, job.tries + 1
-            job.terms.timeout_s = max(0.001, round(job.deadline - now, 2))
-            request = request_for(next(self._ids), job.arguments, job.terms)
+            job.limits.timeout_s = max(0.001, round(job.deadline - now, 2))
+            request = request_for(next(self._ids), job.arguments, job.limits)
             self._busy[worker] = _Shift(job, request.id, max(now, job.deadline) + HUNG_AFTER_S)
             try:
                 with within_system_limits() if job.descriptors else contextlib.nullcontext():
@@ -245,7 +245,7 @@ class Pool:
 def _loss(shift: _Shift, *, is_committing: bool) -> ToolError:
     job, outcome = shift.job, "unknown" if is_committing else "not_applied"
     if shift.is_killed:
-        reason = job.stop_reason or f"stopped after {job.terms.timeout_s:g} s; ask for less, or raise timeout_s"
+        reason = job.stop_reason or f"stopped after {job.limits.timeout_s:g} s; ask for less, or raise timeout_s"
         return ToolError("timeout", reason, outcome=outcome)
     advice = "check whether it took effect" if is_committing else "nothing was changed, so try again"
     return ToolError("worker_crashed", f"the worker process died mid-call; {advice}", outcome=outcome)

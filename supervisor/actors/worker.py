@@ -17,11 +17,11 @@ from keepline.protocol.messages import (
     Dropped,
     Failure,
     FromWorker,
+    JobLimits,
     Notice,
     Progress,
     Reply,
     Request,
-    Terms,
 )
 from keepline.supervisor.actors.outlet import Outlet
 from keepline.supervisor.events import log
@@ -43,8 +43,8 @@ class WorkerDied(Exception):
     pass
 
 
-def request_for(request_id: int, arguments: object, terms: Terms | None = None, cursor: int = 0) -> Request:
-    return Request(request_id, type(arguments).__name__, msgspec.Raw(_encode(arguments)), terms, cursor)
+def request_for(request_id: int, arguments: object, limits: JobLimits | None = None, cursor: int = 0) -> Request:
+    return Request(request_id, type(arguments).__name__, msgspec.Raw(_encode(arguments)), limits, cursor)
 
 
 class Pending:

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.supervisor.actors.backlog import Housekeeping
 from keepline.supervisor.actors.pool import Pool
 from keepline.supervisor.events import log
@@ -73,7 +73,7 @@ async def _mark(file: BinaryIO, pool: Pool) -> None:
     plan = msgspec.json.decode(journal.plan, type=Plan)
     plan.paths = msgspec.structs.replace(plan.paths, may_create=False)
     try:
-        await ResultsTable(plan, pool, Housekeeping(), Terms()).fill_in("interrupted", _UNKNOWN)
+        await ResultsTable(plan, pool, Housekeeping(), JobLimits()).fill_in("interrupted", _UNKNOWN)
         log.warning("fleet run %s was cut short, and is marked so in %s", plan.run_id, plan.db_path)
     except ToolError as error:
         if error.code in PASSING_FAULTS:

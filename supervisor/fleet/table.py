@@ -12,7 +12,7 @@ from msgspec import Struct
 from keepline.protocol.dialogue import LineWarning
 from keepline.protocol.errors import ToolError
 from keepline.protocol.fleet import RowStatus
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import (
     DatabaseCall,
@@ -92,7 +92,7 @@ class ResultsTable:
     plan: Plan
     pool: Pool
     requester: Requester
-    terms: Terms
+    limits: JobLimits
     stored: int = 0
 
     async def prepare(self) -> bool:
@@ -170,10 +170,10 @@ class ResultsTable:
 
     async def _run(self, request: DatabaseCall) -> msgspec.Raw:
         request.timeout_s = _WRITE_S
-        terms = msgspec.structs.replace(self.terms, timeout_s=_WRITE_S, paths=self.plan.paths)
+        limits = msgspec.structs.replace(self.limits, timeout_s=_WRITE_S, paths=self.plan.paths)
         file = os.path.normpath(self.plan.paths.locate(self.plan.db_path))
         writes_to = file if isinstance(request, Insert | Execute) else None
-        return await self.pool.run(Job(request, terms, self.requester, writes_to))
+        return await self.pool.run(Job(request, limits, self.requester, writes_to))
 
     def _unfit(self, reason: str) -> ToolError:
         message = f'the table "{self.plan.table}" exists and cannot hold fleet results: {reason}'

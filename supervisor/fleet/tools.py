@@ -96,9 +96,9 @@ def _places(devices: list[Device]) -> str:
 def _table(call: Call, plan: Plan) -> ResultsTable:
     """It has a call of its own, so that storing never waits for the client."""
     own = Call(call.core, call.caller, Client(), call.tool, target=plan.paths.locate(plan.db_path))
-    terms = call.terms(0)
-    terms.confirm_rows = call.caller.confirm_rows  # an existing table may have triggers
-    return ResultsTable(plan, call.core.sqlite, own, terms)
+    limits = call.limits(0)
+    limits.confirm_rows = call.caller.confirm_rows  # an existing table may have triggers
+    return ResultsTable(plan, call.core.sqlite, own, limits)
 
 
 def _completed(result: FleetResult, progress: FleetProgress, work: FleetWork) -> FleetResult:

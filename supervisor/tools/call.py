@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.paths import PathScope
 from keepline.supervisor.access.audit import Decision
 from keepline.supervisor.access.caller import Caller
@@ -91,9 +91,9 @@ class Call:
             raise ToolError("denied", f"{cause}; open a folder in the client, or list folders in the config")
         return scope if self.may_create else msgspec.structs.replace(scope, may_create=False)
 
-    def terms(self, timeout_s: float, paths: PathScope | None = None) -> Terms:
+    def limits(self, timeout_s: float, paths: PathScope | None = None) -> JobLimits:
         keys = self.core.config.keys
-        return Terms(min(timeout_s, keys.limits.wait_s), keys.limits.result_bytes, keys.sqlite.memory_bytes, paths)
+        return JobLimits(min(timeout_s, keys.limits.wait_s), keys.limits.result_bytes, keys.sqlite.memory_bytes, paths)
 
     async def confirm(self, question: str) -> None:
         """Returns once a person has said yes."""

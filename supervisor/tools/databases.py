@@ -23,16 +23,16 @@ async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
     if isinstance(request, Export) and request.overwrite and call.caller.confirm_rows is not None:
         # An export over a database destroys more than any DROP.
         await call.confirm(_question(call, request, {"replaces": printable(paths.locate(request.file))}))
-    return await call.core.sqlite.run(Job(request, call.terms(request.timeout_s, paths), call))
+    return await call.core.sqlite.run(Job(request, call.limits(request.timeout_s, paths), call))
 
 
 async def write_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
     paths = await _scope(call, request)
 
     async def write(confirm_rows: int | None, *, may_drop: bool) -> msgspec.Raw:
-        terms = call.terms(request.timeout_s, paths)
-        terms.confirm_rows, terms.may_drop = confirm_rows, may_drop
-        return await call.core.sqlite.run(Job(request, terms, call, os.path.normpath(paths.locate(request.db_path))))
+        limits = call.limits(request.timeout_s, paths)
+        limits.confirm_rows, limits.may_drop = confirm_rows, may_drop
+        return await call.core.sqlite.run(Job(request, limits, call, os.path.normpath(paths.locate(request.db_path))))
 
     allowed_rows = call.caller.confirm_rows
     try:

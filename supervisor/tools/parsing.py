@@ -23,7 +23,7 @@ async def add_parsed(call: Call, command: str | None, result: RunResult) -> None
     try:
         platform = config.platform(result.platform or "generic")
         job = Parse(platform.templates or platform.name, command or "", result.output, config.keys.telnet.templates)
-        parsed = msgspec.json.decode(await call.core.text.run(Job(job, call.terms(_PARSE_S), call)), type=Parsed)
+        parsed = msgspec.json.decode(await call.core.text.run(Job(job, call.limits(_PARSE_S), call)), type=Parsed)
     except ToolError as error:
         parsed = Parsed(parse_error=error.message)
     result.parsed, result.parse_error = parsed.parsed, parsed.parse_error

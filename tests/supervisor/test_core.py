@@ -5,7 +5,7 @@ import signal
 
 import trio
 
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.text import SweepRecordings
 from keepline.supervisor import core as core_module
 from keepline.supervisor.actors.backlog import Housekeeping, Job
@@ -20,7 +20,7 @@ async def test_it_stops_in_good_order_while_a_chore_is_on_a_worker(home, monkeyp
 
     async def sweep_on_a_frozen_worker(core):
         def job():
-            return Job(SweepRecordings(str(home.folder / "recordings"), 60), Terms(), Housekeeping())
+            return Job(SweepRecordings(str(home.folder / "recordings"), 60), JobLimits(), Housekeeping())
 
         await core.text.run(job())
         for worker in core.text.workers:

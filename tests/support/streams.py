@@ -2,7 +2,7 @@
 
 import os
 
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.ring import CHUNK_BYTES, Ring
 from keepline.protocol.session import Recording, Settings
 from keepline.protocol.text import History, ReadHistory
@@ -39,8 +39,8 @@ class FilledSession:
 
     __del__ = close
 
-    def job(self, **terms):
-        return Job(Terms(**terms), descriptors=self.descriptors)
+    def job(self, **limits):
+        return Job(JobLimits(**limits), descriptors=self.descriptors)
 
     def history(self, **arguments):
         return read_history(ReadHistory(History("s", **arguments), self.folder), self.job())

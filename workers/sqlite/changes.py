@@ -3,7 +3,7 @@
 import apsw
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.workers.sqlite.rawtext import lenient
 
 # A virtual table keeps its index in tables of its own. Only these have one row for each of its rows.
@@ -14,15 +14,15 @@ _INDEX_TABLES = """SELECT name FROM pragma_table_list
 class Tally:
     """A context manager for the inside of a transaction. It gives its verdict on a clean exit."""
 
-    def __init__(self, connection: apsw.Connection, terms: Terms, dry_run: bool, max_changes: int | None) -> None:
+    def __init__(self, connection: apsw.Connection, limits: JobLimits, dry_run: bool, max_changes: int | None) -> None:
         self.changes = 0  # by the statements themselves
         self.total = 0  # with triggers and cascades
         self.drops = False
         self._connection = connection
-        self._terms = terms
+        self._limits = limits
         self._dry_run = dry_run
         self._max_changes = max_changes
-        self._watching = terms.confirm_rows is not None and not dry_run
+        self._watching = limits.confirm_rows is not None and not dry_run
         self._overwritten = 0
         self._uncounted: set[str] = set()
 
@@ -73,7 +73,7 @@ class Tally:
         if not self._watching:
             return
         rows = self._overwritten
-        if (self.drops and not self._terms.may_drop) or rows > (self._terms.confirm_rows or 0):
+        if (self.drops and not self._limits.may_drop) or rows > (self._limits.confirm_rows or 0):
             effect = f"{'drop part of the schema and ' * self.drops}update or delete {rows} rows"
             message = f"this would {effect}, which needs a person's yes; nothing was changed"
             raise ToolError("declined", message, drops=self.drops, rows=rows)

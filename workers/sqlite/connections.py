@@ -31,7 +31,7 @@ class Database:
 
     def __init__(self, call: DatabaseCall, job: Job, writes: bool) -> None:
         self.job = job
-        self.scope = job.terms.paths or PathScope(os.getcwd())
+        self.scope = job.limits.paths or PathScope(os.getcwd())
         self.handle, self.created = handles.find(call.db_path, self.scope)
         self.path = self.handle.path
         self.sql = ""  # the statement in hand, for the sake of its error
@@ -42,7 +42,7 @@ class Database:
 
     def __enter__(self) -> "Database":
         _Watch.database = self
-        apsw.hard_heap_limit(self.job.terms.memory_bytes)
+        apsw.hard_heap_limit(self.job.limits.memory_bytes)
         try:
             self.connection = self.handle.connections.get(self._writes) or self._connect()
         except (ToolError, *FAILURES) as error:
@@ -124,7 +124,7 @@ class Database:
                 self.connection.execute("ROLLBACK")
             if self._writes:
                 self.connection.set_last_insert_rowid(0)
-                if not self.job.terms.more_writes:
+                if not self.job.limits.more_writes:
                     # A log left beside a file that is then replaced would be laid over the new one.
                     with contextlib.suppress(apsw.BusyError):
                         self.connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
@@ -184,7 +184,7 @@ def transaction(database: Database, dry_run: bool = False, max_changes: int | No
     """After an error the transaction stays open, so that `Database` can still see its tables to explain it."""
     connection = database.connection
     connection.execute("BEGIN IMMEDIATE")
-    with Tally(connection, database.job.terms, dry_run, max_changes) as tally:
+    with Tally(connection, database.job.limits, dry_run, max_changes) as tally:
         yield tally
     database.finish_statement()
     database.sql = ""

@@ -52,13 +52,13 @@ _NO_COLUMN = re.compile(r"(?:no such column:|table .* has no column named) (.*)"
 def explain(error: BaseException, connection: apsw.Connection | None, path: str, sql: str, job: Job) -> ToolError:
     """`sql` is the statement that failed, where that is known."""
     if isinstance(error, MemoryError | apsw.NoMemError):
-        limit = f"{job.terms.memory_bytes} bytes of memory (the config key sqlite.memory_bytes)"
+        limit = f"{job.limits.memory_bytes} bytes of memory (the config key sqlite.memory_bytes)"
         return ToolError("limit_exceeded", f"the statement needs more than {limit}; work on less at a time")
     number = getattr(error, "extendedresult", -1)
     name = apsw.mapping_extended_result_codes.get(number) or apsw.mapping_result_codes.get(number)
     details = {"sqlite_code": name} if name else {}
     if isinstance(error, apsw.InterruptError):
-        return ToolError("timeout", f"stopped after {job.terms.timeout_s:g} s; ask for less, or raise timeout_s")
+        return ToolError("timeout", f"stopped after {job.limits.timeout_s:g} s; ask for less, or raise timeout_s")
     said = readable(str(error))[:1000]
     if name == "SQLITE_CONSTRAINT_FOREIGNKEY":
         way_out = "add parents first and remove them last, or start a script with PRAGMA foreign_keys = OFF"

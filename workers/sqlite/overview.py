@@ -22,7 +22,7 @@ def list_tables(call: ListTables, job: Job) -> ListTablesResult:
         database.connection.execute("BEGIN")
         found = [entry for entry in table_names(database) if not call.match or _matches(database, entry[0], call.match)]
         result = ListTablesResult(tables=[], views=[], details=[] if call.detail else None)
-        room = min(call.max_bytes, job.terms.result_bytes) - _ENVELOPE_BYTES
+        room = min(call.max_bytes, job.limits.result_bytes) - _ENVELOPE_BYTES
         for position, (name, kind) in enumerate(found[call.offset :], call.offset):
             job.check()
             detail = _detail(database, name) if call.detail else None

@@ -14,7 +14,7 @@ _ENVELOPE_BYTES = len('{"columns":,"rows":,"truncated":true,"next_offset":900719
 
 
 def query(call: Query, job: Job) -> QueryResult:
-    max_bytes = min(call.max_bytes, job.terms.result_bytes)
+    max_bytes = min(call.max_bytes, job.limits.result_bytes)
     with reading(call, job) as database:
         running = start_reading(database, call.sql, bindings(call.params, call.named_params))
         columns = running.columns()
@@ -32,10 +32,10 @@ def query(call: Query, job: Job) -> QueryResult:
 
 def _too_large(call: Query, job: Job, columns: list[str], row: Row) -> ToolError:
     size, column = max(zip(map(size_of, row), columns, strict=True))
-    if call.max_bytes < job.terms.result_bytes:
+    if call.max_bytes < job.limits.result_bytes:
         limit, way_out = f"max_bytes ({call.max_bytes})", "raise max_bytes, "
     else:
-        limit, way_out = f"a result's {job.terms.result_bytes} bytes (the config key limits.result_bytes)", ""
+        limit, way_out = f"a result's {job.limits.result_bytes} bytes (the config key limits.result_bytes)", ""
     message = (
         f'the row at offset {call.offset} does not fit in {limit}: its largest value, "{column[:100]}", has {size} '
         f"bytes; {way_out}shorten values with max_cell_bytes, or read it in parts with substr()"

@@ -62,7 +62,7 @@ def run_transaction(call: Transaction, job: Job) -> TransactionResult:
 
 
 def _refuse_what_cannot_be_undone(call: ChangeCall, job: Job, steps: Sequence[Step]) -> None:
-    if not call.dry_run and call.max_changes is None and job.terms.confirm_rows is None:
+    if not call.dry_run and call.max_changes is None and job.limits.confirm_rows is None:
         return
     lasting = next((step for step in steps if step.controls_transaction or step.is_permanent), None)
     if lasting and (call.dry_run or call.max_changes is not None):
@@ -70,7 +70,7 @@ def _refuse_what_cannot_be_undone(call: ChangeCall, job: Job, steps: Sequence[St
         raise ToolError("invalid_argument", message)
     # With writable_schema, a one-row DELETE can drop a table.
     lasting = lasting or next((step for step in steps if step.pragma and _opens_schema(step.pragma)), None)
-    if lasting and job.terms.confirm_rows is not None and not call.dry_run:
+    if lasting and job.limits.confirm_rows is not None and not call.dry_run:
         message = f"the effect of {lasting.sql[:60]} cannot be tried out first, so it needs a person's yes"
         raise ToolError("declined", message, unrehearsed=True)
 
@@ -90,7 +90,7 @@ class _Script:
         self._results = [ExecuteResult(changes=0) for _ in range(steps[-1].number + 1 if itemised else 1)]
         self._last_steps = {step.number: step for step in steps} if itemised else {0: steps[-1]}
         self._checks_names = not is_dump(steps)
-        self._room = database.job.terms.result_bytes - _RESULT_OVERHEAD_BYTES * len(self._results)
+        self._room = database.job.limits.result_bytes - _RESULT_OVERHEAD_BYTES * len(self._results)
         self._tally: Tally | None = None
         database.reusable = all(step.verb in _LEAVE_NO_TRACE for step in steps)
 

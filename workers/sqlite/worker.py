@@ -8,7 +8,7 @@ import msgspec
 
 from keepline.protocol import sqlite as tools
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.workers.jobs import Handlers, Job, serve_jobs
 from keepline.workers.pipe import Pipe, encoded
 from keepline.workers.sqlite import handles, meta, overview, query, schema, scripts, tables
@@ -39,8 +39,8 @@ def _answering(handler: _Handler, checks_size: bool) -> _Handler:
     def answer(call: object, job: Job) -> msgspec.Raw:
         with lenient:
             result = encoded(handler(call, job))
-        if checks_size and len(result) > job.terms.result_bytes:
-            limit = f"{job.terms.result_bytes} bytes (the config key limits.result_bytes)"
+        if checks_size and len(result) > job.limits.result_bytes:
+            limit = f"{job.limits.result_bytes} bytes (the config key limits.result_bytes)"
             raise ToolError("limit_exceeded", f"the result is over {limit}; ask about one table at a time")
         return result
 
@@ -54,9 +54,9 @@ HANDLERS: Handlers = {
 }
 
 
-def _cap_memory(terms: Terms) -> None:
+def _cap_memory(limits: JobLimits) -> None:
     """SQLite's heap limit does not cover Python's copies of the rows. Past this cap they raise `MemoryError`."""
-    wanted = 2 * terms.memory_bytes + 4 * terms.result_bytes + _INTERPRETER_BYTES
+    wanted = 2 * limits.memory_bytes + 4 * limits.result_bytes + _INTERPRETER_BYTES
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if soft != wanted and (hard == resource.RLIM_INFINITY or wanted <= hard):
         resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
@@ -64,7 +64,7 @@ def _cap_memory(terms: Terms) -> None:
 
 def _capped(handler: _Handler) -> _Handler:
     def answer(call: object, job: Job) -> object:
-        _cap_memory(job.terms)
+        _cap_memory(job.limits)
         return handler(call, job)
 
     return answer

@@ -20,7 +20,7 @@ from keepline.workers.telnet.dialogue.run import run
 from keepline.workers.telnet.line import Line, Task
 from keepline.workers.telnet.reading import read
 from keepline.workers.telnet.sending import send
-from keepline.workers.telnet.succession import await_adoption, hand_over, take_over
+from keepline.workers.telnet.takeover import await_adoption, hand_over, take_over
 
 _operations = Operations([Start, Send, Read, Run, Login, Watch])
 _LONGEST_POLL_S = 86_400

@@ -71,10 +71,10 @@ def _whole_start(stream: Stream, start: int) -> int:
 
 
 def _read_page(stream: Stream, asked: History, start: int, end: int, job: Job) -> HistoryResult:
-    max_bytes = min(asked.max_bytes, max(1024, (job.terms.result_bytes - _RESULT_OVERHEAD) // _JSON_GROWTH))
+    max_bytes = min(asked.max_bytes, max(1024, (job.limits.result_bytes - _RESULT_OVERHEAD) // _JSON_GROWTH))
     grep = None if asked.grep is None else Grep(asked.grep, asked.context)
     page = Page(max_bytes, asked.times, separated=asked.context > 0)
-    wrap_up_at = job.deadline - job.terms.timeout_s * (1 - _SHARE_OF_DEADLINE)
+    wrap_up_at = job.deadline - job.limits.timeout_s * (1 - _SHARE_OF_DEADLINE)
     marks: list[Mark] = []
     gaps: list[range] = []
     first, reached, next_start = None, start, None

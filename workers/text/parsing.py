@@ -27,7 +27,7 @@ def parse_output(request: Parse, job: Job) -> Parsed:
             return Parsed(rows)
     except UnfitJson as error:
         return _failure(f"the output is JSON, but {error}; read it from output")
-    limit_s = min(2 * PATTERN_LIMIT_S + len(request.output) / _SLOWEST_CHARACTERS_PER_S, job.terms.timeout_s / 2)
+    limit_s = min(2 * PATTERN_LIMIT_S + len(request.output) / _SLOWEST_CHARACTERS_PER_S, job.limits.timeout_s / 2)
     try:
         with bounded("a template", limit_s):
             return Parsed(_parse(request))

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.supervisor.actors.backlog import Backlog, Job
 
 
@@ -9,7 +9,7 @@ def client(name):
 
 
 def queued(backlog, requester, name, writes_to=None):
-    backlog.add(job := Job(name, Terms(), requester, writes_to))
+    backlog.add(job := Job(name, JobLimits(), requester, writes_to))
     return job
 
 
@@ -33,10 +33,10 @@ def test_clients_take_turns_and_each_holds_only_its_share():
 def test_writes_to_one_file_go_singly_and_in_order_across_clients():
     backlog, one, two = Backlog(4, 4), client("one"), client("two")
     first, cancelled, last = (queued(backlog, who, name, "a.db") for who, name in ((one, "1"), (one, "2"), (two, "3")))
-    assert (start_all(backlog), first.terms.more_writes) == (["1"], True)
+    assert (start_all(backlog), first.limits.more_writes) == (["1"], True)
     backlog.remove(cancelled, was_running=False)
     backlog.remove(first, was_running=True)
-    assert (start_all(backlog), last.terms.more_writes) == (["3"], False)
+    assert (start_all(backlog), last.limits.more_writes) == (["3"], False)
     backlog.remove(last, was_running=True)
     assert not backlog
 

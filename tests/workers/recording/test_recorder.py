@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.text import SweepRecordings
 from keepline.workers.jobs import Job
 from keepline.workers.recording.reader import Transcript
@@ -184,6 +184,6 @@ def test_the_sweep_removes_only_expired_recordings_of_closed_sessions(tmp_path):
     sessions["recent"].close()
     age(tmp_path / "me" / "old", 200)
     age(tmp_path / "me" / "open", 200)
-    assert sweep_recordings(SweepRecordings(str(tmp_path), 100), Job(Terms())) == 1
+    assert sweep_recordings(SweepRecordings(str(tmp_path), 100), Job(JobLimits())) == 1
     assert sorted(os.listdir(tmp_path / "me")) == ["open", "recent"]
-    assert sweep_recordings(SweepRecordings(str(tmp_path / "missing"), 100), Job(Terms())) == 0
+    assert sweep_recordings(SweepRecordings(str(tmp_path / "missing"), 100), Job(JobLimits())) == 0

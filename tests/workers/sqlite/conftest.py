@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.paths import PathScope
 from keepline.workers.jobs import Job
 from keepline.workers.pipe import encoded
@@ -20,11 +20,11 @@ class Tools:
 
     def __init__(self, folder):
         self.path = folder / "test.db"
-        self.terms = {"paths": PathScope(str(folder))}
+        self.limits = {"paths": PathScope(str(folder))}
 
-    def __call__(self, tool, /, terms=None, job_type=Job, **arguments):
+    def __call__(self, tool, /, limits=None, job_type=Job, **arguments):
         call = msgspec.json.decode(json.dumps({"db_path": self.path.name, **arguments}), type=STRUCTS[tool])
-        job = job_type(Terms(timeout_s=call.timeout_s, **self.terms | (terms or {})))
+        job = job_type(JobLimits(timeout_s=call.timeout_s, **self.limits | (limits or {})))
         return json.loads(bytes(encoded(HANDLERS[type(call)](call, job))).decode())
 
     def error(self, tool, /, **arguments):

@@ -37,13 +37,13 @@ def test_a_missing_file_is_created_and_even_an_error_says_so(db):
 
 def test_a_folder_whose_name_is_no_utf8(db, tmp_path):
     (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
-    db.terms["paths"] = PathScope(str(folder))
+    db.limits["paths"] = PathScope(str(folder))
     assert db.run("ATTACH 'b.db' AS b; VACUUM INTO 'c.db'")["db_path"] == f"{tmp_path}/caf\ufffd/test.db"
     assert sorted(os.listdir(folder)) == ["b.db", "c.db", "test.db"]
 
 
 def test_a_role_that_creates_nothing(db, tmp_path):
-    db.terms["paths"] = PathScope(str(tmp_path), may_create=False)
+    db.limits["paths"] = PathScope(str(tmp_path), may_create=False)
     assert db.error("ListTables")["code"] == "bad_path" and not list(tmp_path.iterdir())
 
 
@@ -101,7 +101,7 @@ def test_a_deleted_file_starts_empty_while_others_still_hold_the_old_one(users):
 
 def test_a_link_that_is_turned_elsewhere_is_checked_again(db, tmp_path):
     (root := tmp_path / "root").mkdir()
-    db.terms["paths"] = PathScope(str(root), fences=((str(root),),))
+    db.limits["paths"] = PathScope(str(root), fences=((str(root),),))
     db.shell("CREATE TABLE secret(x)", tmp_path / "outside.db")
     db("ListTables")
     (root / "test.db").unlink()
@@ -111,7 +111,7 @@ def test_a_link_that_is_turned_elsewhere_is_checked_again(db, tmp_path):
 
 def test_the_log_is_emptied_by_the_last_queued_write_even_if_that_fails(users):
     log = users.path.with_name("test.db-wal")
-    users.run("DELETE FROM posts", terms={"more_writes": True})
+    users.run("DELETE FROM posts", limits={"more_writes": True})
     assert log.stat().st_size > 0
     users.error("Execute", sql="DELETE FROM nobody")
     assert log.stat().st_size == 0

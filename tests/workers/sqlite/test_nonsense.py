@@ -35,7 +35,7 @@ VALUES = [{}, {}, {"params": [1]}, {"params": [{"$text": "/w=="}, None]}, {"name
 
 
 def test_no_nonsense_crashes_a_handler_or_harms_the_file(users, tmp_path):
-    users.terms["paths"] = PathScope(str(tmp_path), fences=((str(tmp_path),),))
+    users.limits["paths"] = PathScope(str(tmp_path), fences=((str(tmp_path),),))
     dice, outcomes = random.Random(1), Counter()
 
     def text():
@@ -47,7 +47,7 @@ def test_no_nonsense_crashes_a_handler_or_harms_the_file(users, tmp_path):
     calls = [
         lambda: users("Query", sql=sql(), **dice.choice(VALUES)),
         lambda: users("Execute", sql=sql(), **dice.choice(VALUES)),
-        lambda: users("Execute", sql=sql(), dry_run=dice.random() < 0.5, terms={"confirm_rows": 0}),
+        lambda: users("Execute", sql=sql(), dry_run=dice.random() < 0.5, limits={"confirm_rows": 0}),
         lambda: users("Transaction", statements=[{"sql": sql(), **dice.choice(VALUES)}, {"sql": "SELECT 1"}]),
         lambda: users("Update", table="posts", values={"body": 1}, where=f"1 = {text()}", **dice.choice(VALUES)),
         lambda: users("Insert", table=dice.choice(["posts", text()]), rows=[{text(): 1}]),

@@ -25,7 +25,7 @@ def test_a_row_too_large_for_a_page_names_its_value_and_the_way_out(db):
     assert (error["code"], error["column"], error["bytes"]) == ("limit_exceeded", "body", 90000)
     cut = [1, {"$cut": "한", "bytes": 90000}, {"$cut": {"$blob": "AAAAAA=="}, "bytes": 9}]
     assert db("Query", sql=sql, max_cell_bytes=4)["rows"] == [cut]
-    assert "limits.result_bytes" in db.error("Query", sql=sql, max_bytes=10**6, terms={"result_bytes": 999})["message"]
+    assert "limits.result_bytes" in db.error("Query", sql=sql, max_bytes=10**6, limits={"result_bytes": 999})["message"]
     assert db("Query", sql="VALUES (1), (2)", max_bytes=5)["next_offset"] == 1
 
 
@@ -93,7 +93,7 @@ def test_named_parameters(db):
 def test_a_repeated_query_sees_a_changed_schema(users):
     for sql in ("SELECT * FROM posts WHERE 0", "SELECT * FROM posts", 'SELECT "body" FROM posts'):
         users("Query", sql=sql)
-    users("Execute", sql="ALTER TABLE posts RENAME body TO text", terms={"more_writes": True})
+    users("Execute", sql="ALTER TABLE posts RENAME body TO text", limits={"more_writes": True})
     assert users.error("Query", sql='SELECT "body" FROM posts')["code"] == "no_such_column"
     for sql in ("SELECT * FROM posts WHERE 0", "SELECT * FROM posts"):
         assert users("Query", sql=sql)["columns"] == ["user", "text"]
@@ -101,7 +101,7 @@ def test_a_repeated_query_sees_a_changed_schema(users):
 
 def test_a_query_stops_at_its_deadline_and_its_memory(db):
     assert db.error("Query", sql=FOREVER, timeout_s=0.05)["code"] == "timeout"
-    error = db.error("Query", sql="SELECT length(randomblob(50000000))", terms={"memory_bytes": 20 << 20})
+    error = db.error("Query", sql="SELECT length(randomblob(50000000))", limits={"memory_bytes": 20 << 20})
     assert error["code"] == "limit_exceeded" and "sqlite.memory_bytes" in error["message"]
     assert db.error("Query", sql="SELECT randomblob(2000000000)")["code"] == "limit_exceeded"
     assert db.rows("SELECT 1") == [[1]]

@@ -35,7 +35,7 @@ def test_counts_ids_and_rows(users):
 
 
 def test_returned_rows_are_cut_at_the_result_limit_but_the_write_is_whole(users):
-    result = users.run("UPDATE users SET age = 1 RETURNING zeroblob(600)", terms={"result_bytes": 1500})
+    result = users.run("UPDATE users SET age = 1 RETURNING zeroblob(600)", limits={"result_bytes": 1500})
     assert (result["changes"], len(result["rows"]), result["truncated"]) == (3, 1, True)
 
 
@@ -100,7 +100,7 @@ def test_files_that_sql_names_start_at_the_base(users, tmp_path):
 def test_files_that_sql_names_stay_inside_the_roots(db, tmp_path, sql, name):
     (root := tmp_path / "root").mkdir()
     (root / "link").symlink_to(tmp_path)
-    db.terms["paths"] = PathScope(str(root), fences=((str(root),),))
+    db.limits["paths"] = PathScope(str(root), fences=((str(root),),))
     assert db.error("Execute", sql=sql.format(name))["code"] == "denied"
     assert list(tmp_path.iterdir()) == [root]
 
@@ -129,39 +129,39 @@ WRITES = [
 @pytest.mark.parametrize(("tool", "arguments"), WRITES)
 def test_dry_runs_limits_and_confirmation_all_count_three_rows(users, tool, arguments):
     before = users.shell(".dump")
-    rehearsal = users(tool, dry_run=True, terms={"confirm_rows": 0}, **arguments)
+    rehearsal = users(tool, dry_run=True, limits={"confirm_rows": 0}, **arguments)
     assert max(rehearsal.get(count, 0) for count in ("changes", "total_changes", "inserted")) == 3
     assert users.error(tool, max_changes=2, **arguments)["code"] == "limit_exceeded"
-    refusal = users.error(tool, terms={"confirm_rows": 2}, **arguments)
+    refusal = users.error(tool, limits={"confirm_rows": 2}, **arguments)
     assert (refusal["code"], refusal["rows"], refusal["drops"]) == ("declined", 3, False)
     assert users.shell(".dump") == before
-    users(tool, max_changes=3, terms={"confirm_rows": 3}, **arguments)
+    users(tool, max_changes=3, limits={"confirm_rows": 3}, **arguments)
     assert users.shell(".dump") != before
 
 
 def test_confirmation_sees_replaced_rows_and_emptied_tables_but_not_inserts(db):
     db.run("CREATE TABLE t(x UNIQUE); CREATE VIRTUAL TABLE f USING fts5(x)")
-    db.run("INSERT INTO t VALUES (1), (2); INSERT INTO f VALUES ('a'), ('b')", terms={"confirm_rows": 0})
+    db.run("INSERT INTO t VALUES (1), (2); INSERT INTO f VALUES ('a'), ('b')", limits={"confirm_rows": 0})
     for sql in ("DELETE FROM t", "REPLACE INTO t VALUES (1), (2)", "DELETE FROM f"):
         db.run(sql, dry_run=True)
-        assert db.error("Execute", sql=sql, terms={"confirm_rows": 1})["rows"] == 2
+        assert db.error("Execute", sql=sql, limits={"confirm_rows": 1})["rows"] == 2
 
 
 @pytest.mark.parametrize("sql", ["DROP TABLE posts", "ALTER TABLE users DROP age", "DROP INDEX i", "DROP VIEW v"])
 def test_a_drop_needs_a_yes(users, sql):
     users.run(
         "CREATE INDEX i ON users(name); CREATE VIEW v AS SELECT 1; ALTER TABLE posts RENAME body TO b",
-        terms={"confirm_rows": 0},
+        limits={"confirm_rows": 0},
     )
-    assert users.error("Execute", sql=sql, terms={"confirm_rows": 9})["drops"] is True
-    users.run(sql, terms={"confirm_rows": 9, "may_drop": True})
+    assert users.error("Execute", sql=sql, limits={"confirm_rows": 9})["drops"] is True
+    users.run(sql, limits={"confirm_rows": 9, "may_drop": True})
 
 
 @pytest.mark.parametrize("sql", ["BEGIN; DELETE FROM users; COMMIT", "VACUUM", "PRAGMA journal_mode = DELETE"])
 def test_what_cannot_be_undone_is_not_rehearsed(users, sql):
     assert users.error("Execute", sql=sql, dry_run=True)["code"] == "invalid_argument"
     assert users.error("Execute", sql=sql, max_changes=9)["code"] == "invalid_argument"
-    assert users.error("Execute", sql=sql, terms={"confirm_rows": 9})["unrehearsed"] is True
+    assert users.error("Execute", sql=sql, limits={"confirm_rows": 9})["unrehearsed"] is True
     assert users.rows(COUNT) == [[3]]
 
 

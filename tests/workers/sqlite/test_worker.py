@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from keepline.protocol.frames import FrameReader, frame
-from keepline.protocol.messages import Cancel, Committing, Failure, FromWorker, Progress, Reply, Request, Terms
+from keepline.protocol.messages import Cancel, Committing, Failure, FromWorker, JobLimits, Progress, Reply, Request
 
 FOREVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
 MAIN = """
@@ -35,15 +35,15 @@ class Worker:
         while data := self.socket.recv(1 << 16):
             yield from (msgspec.json.decode(body, type=FromWorker) for body in reader.feed(data))
 
-    def start(self, tool, terms=None, **arguments):
+    def start(self, tool, limits=None, **arguments):
         encoded = msgspec.Raw(json.dumps({"db_path": str(self.path), **arguments}))
-        self.socket.sendall(frame(Request(1, tool, encoded, Terms(**terms or {}))))
+        self.socket.sendall(frame(Request(1, tool, encoded, JobLimits(**limits or {}))))
 
     def answer(self):
         return next(message for message in self.messages if not isinstance(message, Progress | Committing))
 
-    def call(self, tool, terms=None, **arguments):
-        self.start(tool, terms, **arguments)
+    def call(self, tool, limits=None, **arguments):
+        self.start(tool, limits, **arguments)
         return self.answer()
 
 

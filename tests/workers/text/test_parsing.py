@@ -4,7 +4,7 @@ import sys
 import pytest
 from ntc_templates.parse import parse_output as reference
 
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.text import Parse
 from keepline.workers.jobs import Job
 from keepline.workers.text.parsing import parse_output
@@ -17,7 +17,7 @@ WORDS = "Value {} (\\S+)\n\nStart\n  ^${{{}}} -> Record\n"
 
 
 def parse(platform, command, output, *folders, timeout_s=30):
-    return parse_output(Parse(platform, command, output, list(map(str, folders))), Job(Terms(timeout_s)))
+    return parse_output(Parse(platform, command, output, list(map(str, folders))), Job(JobLimits(timeout_s)))
 
 
 def template(path, column="WORD"):

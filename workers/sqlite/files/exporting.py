@@ -24,7 +24,7 @@ _BATCH_BYTES = 1 << 19
 
 
 def export_file(call: Export, job: Job) -> ExportResult:
-    scope = job.terms.paths or PathScope(os.getcwd())
+    scope = job.limits.paths or PathScope(os.getcwd())
     path = scope.resolve(call.file)
     if not scope.may_create:
         raise ToolError("denied", "this role creates no file; read the rows with sqlite_query")

@@ -33,7 +33,7 @@ _TOTALS = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|합계|총계|총�
 
 
 def import_file(call: Import, job: Job) -> ImportResult:
-    path = (job.terms.paths or PathScope(os.getcwd())).resolve(call.file)
+    path = (job.limits.paths or PathScope(os.getcwd())).resolve(call.file)
     # Closing a file drops this process's locks on it, and the file may be a database that is kept open.
     handles.close_idle(0)
     notes: list[str] = []

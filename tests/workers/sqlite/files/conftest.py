@@ -6,7 +6,7 @@ import pytest
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export, Import
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.paths import PathScope
 from keepline.workers.jobs import Job
 from keepline.workers.sqlite import handles
@@ -19,11 +19,11 @@ class Desk:
     def __init__(self, folder):
         self.folder = folder
         self.database = folder / "main.db"
-        self.terms = Terms(paths=PathScope(str(folder)))
+        self.limits = JobLimits(paths=PathScope(str(folder)))
 
     def call(self, struct, job=None, **arguments):
         call = msgspec.convert({"db_path": "main.db", **arguments}, struct)
-        return HANDLERS[struct](call, job or Job(self.terms))
+        return HANDLERS[struct](call, job or Job(self.limits))
 
     def load(self, content, name="in.csv", **arguments):
         if content is not None:

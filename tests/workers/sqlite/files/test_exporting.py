@@ -14,8 +14,8 @@ COUNT = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i 
 class Watched(Job):
     """Runs an action each time that the export reports progress."""
 
-    def __init__(self, terms, action):
-        super().__init__(terms)
+    def __init__(self, limits, action):
+        super().__init__(limits)
         self._action = action
 
     def progress(self, message):
@@ -91,7 +91,7 @@ def test_a_file_is_replaced_only_when_told_and_only_by_a_whole_one(desk):
     assert "overwrite" in desk.refusal(desk.export, "a.csv", sql="SELECT 1")
     fails_late = COUNT + "SELECT json(iif(i < 40000, i, '{')) FROM n"
     assert desk.refusal(desk.export, "a.csv", sql=fails_late, overwrite=True).startswith("sql_error")
-    cancelled = Watched(desk.terms, lambda job: setattr(job, "cancelled", True))
+    cancelled = Watched(desk.limits, lambda job: setattr(job, "cancelled", True))
     assert desk.refusal(desk.export, "a.csv", sql="SELECT 1", overwrite=True, job=cancelled).startswith("timeout")
     assert (old.read_text(), desk.files()) == ("old", ["a.csv"])
     desk.export("a.csv", sql="SELECT 1 AS a", overwrite=True)
@@ -100,7 +100,7 @@ def test_a_file_is_replaced_only_when_told_and_only_by_a_whole_one(desk):
 
 @pytest.mark.usefixtures("either_temporary_file")
 def test_a_file_that_appears_meanwhile_is_not_overwritten(desk):
-    rival = Watched(desk.terms, lambda job: (desk.folder / "a.csv").write_text("rival"))
+    rival = Watched(desk.limits, lambda job: (desk.folder / "a.csv").write_text("rival"))
     assert "already exists" in desk.refusal(desk.export, "a.csv", sql="SELECT 1", job=rival)
     assert ((desk.folder / "a.csv").read_text(), desk.files()) == ("rival", ["a.csv"])
 
@@ -136,7 +136,7 @@ def test_a_backup_shows_one_moment_while_a_writer_goes_on(desk, monkeypatch):
     monkeypatch.setattr(backup, "_PAGES_A_STEP", 10)
     with closing(apsw.Connection(str(desk.database))) as writer:
         writer.execute(f"PRAGMA journal_mode = WAL; CREATE TABLE t AS {COUNT} SELECT i FROM n").fetchall()
-        desk.export("copy.db", job=Watched(desk.terms, lambda job: writer.execute("INSERT INTO t VALUES (0)")))
+        desk.export("copy.db", job=Watched(desk.limits, lambda job: writer.execute("INSERT INTO t VALUES (0)")))
         assert writer.execute("SELECT count(*) FROM t").get > 50_005
     with closing(apsw.Connection(str(desk.folder / "copy.db"))) as copy:
         assert copy.execute("SELECT count(*) FROM t").get == 50_000

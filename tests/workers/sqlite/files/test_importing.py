@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from keepline.protocol.messages import Terms
+from keepline.protocol.messages import JobLimits
 from keepline.protocol.paths import PathScope
 from keepline.workers.jobs import Job
 
@@ -27,7 +27,7 @@ def test_an_existing_table_is_kept_unless_the_call_says_otherwise(desk):
 def test_a_failed_cancelled_or_rehearsed_import_leaves_the_old_table(desk, if_exists):
     desk.load("a,b\n7,8\n")
     assert "line 60002" in desk.refusal(desk.load, LONG + "1,2,3\n", if_exists=if_exists)
-    assert desk.refusal(desk.load, LONG, if_exists=if_exists, job=CancelledMidway(desk.terms)).startswith("timeout")
+    assert desk.refusal(desk.load, LONG, if_exists=if_exists, job=CancelledMidway(desk.limits)).startswith("timeout")
     assert desk.load(LONG, if_exists=if_exists, dry_run=True).inserted == 60_000
     assert desk.sql("SELECT * FROM t") == [(7, 8)]
 
@@ -73,10 +73,10 @@ def test_replacing_a_parent_never_cascades(desk):
 
 
 def test_replacing_is_a_drop_that_may_need_a_yes(desk):
-    desk.terms.confirm_rows = 100
+    desk.limits.confirm_rows = 100
     desk.read("a\n1\n")
     assert desk.refusal(desk.read, "a\n2\n").startswith("declined")
-    desk.terms.may_drop = True
+    desk.limits.may_drop = True
     assert desk.read("a\n3\n")[1] == [(3,)]
 
 
@@ -86,7 +86,7 @@ def test_only_a_regular_file_within_the_roots_is_read(desk):
     for name in ("pipe.csv", "folder.csv", "missing.csv", os.devnull):
         assert desk.refusal(desk.load, None, name, format="csv").startswith("bad_path")
     assert not desk.database.exists()
-    fenced = Job(Terms(paths=PathScope(str(desk.folder), fences=((str(desk.folder / "folder.csv"),),))))
+    fenced = Job(JobLimits(paths=PathScope(str(desk.folder), fences=((str(desk.folder / "folder.csv"),),))))
     assert desk.refusal(desk.load, "a\n1\n", job=fenced, db_path="folder.csv/a.db").startswith("denied")
 
 

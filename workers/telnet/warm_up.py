@@ -27,7 +27,7 @@ _START = Start(1, Secrets(), {}, 1, None, 0)
 _OUTPUT = b"\xff\xfb\x01\xff\xfd\x1fa\r\nb\r\nr1#"
 
 
-def rehearse() -> None:
+def warm_up() -> None:
     prompts.warm()
     for _ in range(_TIMES):
         for play in (_play_the_loop, _play_a_run):
