@@ -17,7 +17,7 @@ from trio_websocket import open_websocket
 from bench.client import KEEPLINE, Client, scratch_home, structured
 from bench.device import simulated_device
 from bench.timing import check, percentile
-from keepline.supervisor.actors.launch import raise_descriptor_limit
+from keepline.supervisor.processes.launch import raise_descriptor_limit
 
 CLIENTS = 200
 ROUNDS = 5

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from keepline.supervisor.actors.launch import raise_descriptor_limit
+from keepline.supervisor.processes.launch import raise_descriptor_limit
 
 LINE = b"Dec 25 10:00:00 core1 kernel: eth0 link is up, 1000 Mbps, full duplex, no flow\r\n"
 _BLOCK = memoryview(LINE * 3200)

@@ -1,4 +1,4 @@
-"""What crosses a boundary: tools' arguments and results, error codes, frames, and the shared memory's layout.
+"""What crosses a boundary: the tools' `catalogue` and structs, errors, frames, and the shared memory's layout.
 
 It imports msgspec and the standard library only; on first use, `tables` adds charset-normalizer and `charsets` adds
 webencodings.

@@ -13,7 +13,7 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
     """Every path in it is absolute."""
 
     base: str  # where a relative path starts
-    fences: tuple[tuple[str, ...], ...] = ()  # a path must lie under some root of every fence
+    fences: tuple[tuple[str, ...], ...] = ()  # a path must lie under some root of every allowlist
     private: tuple[str, ...] = ()  # Keepline's own files and folders
     shared: str | None = None  # the one folder among those that is for callers
     may_create: bool = True

@@ -12,19 +12,19 @@ from keepline.protocol.messages import JobLimits
 from keepline.protocol.text import SweepRecordings
 from keepline.supervisor.access.approvals import Approvals
 from keepline.supervisor.access.audit import AuditLog, AuditRecord
-from keepline.supervisor.actors.adoption import adopt_all
-from keepline.supervisor.actors.backlog import Housekeeping, Job
-from keepline.supervisor.actors.keeper import Surroundings
-from keepline.supervisor.actors.launch import Launched
-from keepline.supervisor.actors.pool import Pool
-from keepline.supervisor.actors.registry import Registry
-from keepline.supervisor.actors.seats import Seats
-from keepline.supervisor.actors.spawner import Spawner
 from keepline.supervisor.config.loading import Config
 from keepline.supervisor.config.secrets import SecretReader
-from keepline.supervisor.events import SessionEvent, Topic, log, log_event
-from keepline.supervisor.fleet.journal import mark_abandoned_runs
-from keepline.supervisor.fleet.runs import Fleets
+from keepline.supervisor.jobs.fleet.journal import mark_abandoned_runs
+from keepline.supervisor.jobs.fleet.runs import Fleets
+from keepline.supervisor.processes.backlog import Housekeeping, Job
+from keepline.supervisor.processes.launch import Launched
+from keepline.supervisor.processes.pool import Pool
+from keepline.supervisor.processes.spawner import Spawner
+from keepline.supervisor.runtime.events import SessionEvent, Topic, log, log_event
+from keepline.supervisor.sessions.adoption import adopt_all
+from keepline.supervisor.sessions.context import SessionContext
+from keepline.supervisor.sessions.leases import Leases
+from keepline.supervisor.sessions.registry import Registry
 
 _SWEEP_EVERY_S = 3600
 _MARKING_S = 2
@@ -43,9 +43,11 @@ class Core:
         self.restarts = 0
         self.token_calls: dict[str, int] = {}
         self.spawner = Spawner(launched, nursery)
-        self.seats = Seats()
-        self.around = Surroundings(config, self.spawner, self.seats, self.session_events, nursery, is_daemon)
-        self.registry = Registry(self.around)
+        self.leases = Leases()
+        self.session_context = SessionContext(
+            config, self.spawner, self.leases, self.session_events, nursery, is_daemon
+        )
+        self.registry = Registry(self.session_context)
         self.sqlite = Pool("sqlite", keys.sqlite.max_workers, self.spawner, nursery, is_shared=is_daemon)
         self.text = Pool("text", max(6, os.cpu_count() or 1), self.spawner, nursery, is_shared=is_daemon)
         self.secrets = SecretReader()
@@ -75,7 +77,7 @@ async def open_core(config: Config, launched: Launched, *, is_daemon: bool = Fal
             nursery.start_soon(core.sqlite.grow)
             if is_daemon:
                 config.state.make(config.state.sessions)
-                await adopt_all(core.around, core.registry)
+                await adopt_all(core.session_context, core.registry)
             async with trio.open_nursery() as chores:  # they use the pools, so they end first
                 chores.start_soon(_sweep_recordings, core)
                 await _mark_abandoned_runs(core, chores)

@@ -75,7 +75,7 @@ def _stretches(reads: list[Operation], kills: list[float]) -> Iterator[tuple[int
     for index, read in enumerate(reads):
         pieces.append(read.data)
         if read.outcome in ("unknown", "unanswered"):
-            # A cancelled read is known to be over once a later one of its lane has a result.
+            # A cancelled read is known to be over once a later one of its queue has a result.
             over_at = read.ended_at or next((later.ended_at for later in reads[index:] if later.outcome == "ok"), 0)
             if any(read.started_at <= kill <= over_at for kill in kills):
                 if data := b"".join(pieces):

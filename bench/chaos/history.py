@@ -26,7 +26,7 @@ class DeviceHistory(Struct):
 
 
 class SessionHistory(Struct):
-    """Each list is in the order of the calls, which is the order of its lane."""
+    """Each list is in the order of the calls, which is the order of its queue."""
 
     reads: list[Operation] = []
     sends: list[Operation] = []

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from keepline.supervisor.config.keys import AuditKeys
-from keepline.supervisor.events import log
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.runtime.events import log
+from keepline.supervisor.runtime.folders import StateFolder
 
 AUDIT_VERSION = 1
 MAX_TEXT_CHARACTERS = 4096

@@ -1,4 +1,4 @@
-"""Who is calling, and within which limits. Limits only ever add up: each role and each fence must agree."""
+"""Who is calling, and within which limits. Limits only ever add up: each role and each allowlist must agree."""
 
 import os
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _TOOL_FAMILIES = {
 }
 
 
-class Narrowing(Struct, forbid_unknown_fields=True):
+class Restrictions(Struct, forbid_unknown_fields=True):
     """The command line's limits, which a relay passes on for its own connection."""
 
     folder: str
@@ -81,24 +81,24 @@ class Caller:
     def may_use(self, device: Device) -> bool:
         return all(role.devices is None or any(map(device.answers_to, role.devices)) for role in self.roles)
 
-    def host_fences(self, device: Device | None) -> tuple[tuple[str, ...], ...]:
+    def host_allowlists(self, device: Device | None) -> tuple[tuple[str, ...], ...]:
         """A role's `hosts` bind connections by host, and its devices too unless it lists those."""
         if not device and any(role.devices is not None and role.hosts is None for role in self.roles):
             raise ToolError("denied", "this role may connect only to its devices; telnet_devices lists them")
-        fences = [self.config.keys.telnet.allow_hosts]
-        fences += [role.hosts for role in self.roles if not device or role.devices is None]
-        return tuple(tuple(fence) for fence in fences if fence is not None)
+        allowlists = [self.config.keys.telnet.allow_hosts]
+        allowlists += [role.hosts for role in self.roles if not device or role.devices is None]
+        return tuple(tuple(allowlist) for allowlist in allowlists if allowlist is not None)
 
     def may_see(self, settings: Settings) -> bool:
-        """Also keeps a narrowed caller off the sessions that its owner opened with wider rights."""
+        """Also keeps a restricted caller off the sessions that its owner opened with wider rights."""
         if settings.owner != self.owner and not self.sees_all:
             return False
         if not self.has_host_limits:
             return True
         device = self.config.inventory.devices.get(settings.device or "")
         try:
-            fences = self.host_fences(device)
-            return (not device or self.may_use(device)) and is_allowed(settings.host, settings.address, fences)
+            allowlists = self.host_allowlists(device)
+            return (not device or self.may_use(device)) and is_allowed(settings.host, settings.address, allowlists)
         except ToolError:
             return False
 
@@ -124,13 +124,13 @@ class Caller:
         return self.paths_with([])
 
     def paths_with(self, client_roots: list[str]) -> PathScope:
-        fences = tuple(
+        allowlists = tuple(
             tuple(client_roots if roots == "client" else roots) for roots in self.root_limits if roots is not None
         )
-        base = next(iter(fences[-1] if fences else client_roots), self.folder)
-        return PathScope(base, fences, self.config.private_paths, self.config.state.data, not self.is_read_only)
+        base = next(iter(allowlists[-1] if allowlists else client_roots), self.folder)
+        return PathScope(base, allowlists, self.config.private_paths, self.config.state.data, not self.is_read_only)
 
-    def narrowed(self, limits: Narrowing) -> "Caller":
+    def restricted(self, limits: Restrictions) -> "Caller":
         """Raises `ConfigError` for a role that does not exist."""
         names = [*([limits.role] if limits.role else []), *(["viewer"] if limits.read_only else [])]
         roles = [*map(self.config.role, names), *([_TOOL_FAMILIES[limits.tools]] if limits.tools else [])]
@@ -143,9 +143,9 @@ class Caller:
         )
 
 
-def local_caller(config: Config, limits: Narrowing, via: str) -> Caller:
+def local_caller(config: Config, limits: Restrictions, via: str) -> Caller:
     admin = Caller(config, LOCAL_OWNER, "admin", (config.role("admin"),), (config.keys.sqlite.roots,), "/", via)
-    return admin.narrowed(limits)
+    return admin.restricted(limits)
 
 
 def token_caller(config: Config, name: str, role_name: str, via: str) -> Caller:

@@ -9,11 +9,11 @@ _ADDRESS_GLOB = re.compile(r"[\d.*?]+")
 _NAME = re.compile(r"[\w.-]+")
 
 
-def is_allowed(name: str, address: str, fences: Sequence[Sequence[str]]) -> bool:
-    """Some entry of every fence must admit it."""
+def is_allowed(name: str, address: str, allowlists: Sequence[Sequence[str]]) -> bool:
+    """Some entry of every allowlist must admit it."""
     ip = ipaddress.ip_address(address.partition("%")[0])
     ip = getattr(ip, "ipv4_mapped", None) or ip
-    return all(any(_admits(entry, name, ip) for entry in fence) for fence in fences)
+    return all(any(_admits(entry, name, ip) for entry in allowlist) for allowlist in allowlists)
 
 
 def _admits(entry: str, name: str, ip: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:

@@ -14,7 +14,7 @@ _LOGIN = "login"
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f-\x9f\xff]")
 
 
-class Stroke(NamedTuple):
+class Input(NamedTuple):
     """A line, part of one, or a key."""
 
     text: str = ""
@@ -32,51 +32,51 @@ class Stroke(NamedTuple):
 
 
 # The platform's own line, which no pattern need admit.
-EXIT_CHECK = Stroke(is_entered=False, key="check_exit")
+EXIT_CHECK = Input(is_entered=False, key="check_exit")
 
 
-def login_stroke(username: str | None) -> Stroke:
+def login_input(username: str | None) -> Input:
     """A caller can choose the name and make an echo look like the question, so a login may type anything."""
-    return Stroke(is_entered=False, key=f"{_LOGIN} as {username}" if username else _LOGIN)
+    return Input(is_entered=False, key=f"{_LOGIN} as {username}" if username else _LOGIN)
 
 
-def strokes_of(command: str | None, key: str | None = None, *, enter: bool = True) -> list[Stroke]:
+def inputs_of(command: str | None, key: str | None = None, *, enter: bool = True) -> list[Input]:
     if key == "enter":
-        return [Stroke()]
+        return [Input()]
     if key is not None:  # one that types a character has it as its text, to be masked like any other
-        return [Stroke(key, False) if len(key) == 1 else Stroke(" " if key == "space" else "", False, key)]
+        return [Input(key, False) if len(key) == 1 else Input(" " if key == "space" else "", False, key)]
     if command is None:
         return []
     *whole, last = command_lines(command + "\0")
     last = last.removesuffix("\0")
-    return [*map(Stroke, whole), *([Stroke(last, enter)] if last or enter else [])]
+    return [*map(Input, whole), *([Input(last, enter)] if last or enter else [])]
 
 
-def strokes_of_run(command: str | None, key: str | None, answers: Iterable[Answer] | None) -> list[Stroke]:
-    typed = strokes_of(None, key) if key else [*map(Stroke, command_lines(command or ""))]
-    return [*typed, *(stroke for answer in answers or () for stroke in strokes_of(answer.send, answer.key))]
+def inputs_of_run(command: str | None, key: str | None, answers: Iterable[Answer] | None) -> list[Input]:
+    typed = inputs_of(None, key) if key else [*map(Input, command_lines(command or ""))]
+    return [*typed, *(entry for answer in answers or () for entry in inputs_of(answer.send, answer.key))]
 
 
-def needing_a_yes(roles: Sequence[Role], strokes: Sequence[Stroke], encoding: str, *, half_typed: bool) -> list[Stroke]:
-    """The strokes that a person must confirm. Raises `denied` if `commands` forbids any."""
-    fences = [role.commands for role in roles if role.commands is not None]
-    if not fences and not any(role.confirm for role in roles):
+def needing_a_yes(roles: Sequence[Role], inputs: Sequence[Input], encoding: str, *, half_typed: bool) -> list[Input]:
+    """The inputs that a person must confirm. Raises `denied` if `commands` forbids any."""
+    allowlists = [role.commands for role in roles if role.commands is not None]
+    if not allowlists and not any(role.confirm for role in roles):
         return []
     doubtful = []
-    for number, stroke in enumerate(strokes, 1):
-        if stroke.key == "ctrl-c" or (stroke == EXIT_CHECK and not half_typed):
+    for number, entry in enumerate(inputs, 1):
+        if entry.key == "ctrl-c" or (entry == EXIT_CHECK and not half_typed):
             continue
         # What the device will make of these cannot be known from the text.
-        if reason := _why_opaque(stroke, encoding, half_typed):
-            if fences:
+        if reason := _why_opaque(entry, encoding, half_typed):
+            if allowlists:
                 raise ToolError("denied", f"this role may type only whole, plain lines, and {reason}")
-            doubtful.append(stroke)
+            doubtful.append(entry)
             continue
-        for fence in fences:
-            if not any(re.fullmatch(pattern, stroke.text) for pattern in fence):
-                raise _outside(fence, stroke, number)
-        if confirm_rule(roles, stroke.text) is not None:
-            doubtful.append(stroke)
+        for allowlist in allowlists:
+            if not any(re.fullmatch(pattern, entry.text) for pattern in allowlist):
+                raise _outside(allowlist, entry, number)
+        if confirm_rule(roles, entry.text) is not None:
+            doubtful.append(entry)
     return doubtful
 
 
@@ -92,24 +92,24 @@ def confirm_rule(roles: Sequence[Role], line: str) -> str | None:
     return next((p for p in patterns if any(re.fullmatch(p, form, re.IGNORECASE) for form in forms)), None)
 
 
-def _outside(fence: Sequence[str], stroke: Stroke, number: int) -> ToolError:
+def _outside(allowlist: Sequence[str], entry: Input, number: int) -> ToolError:
     """The line is not quoted, since it may be a password."""
-    line = f"line {number}" if stroke.text else f"line {number}, a bare Enter,"
-    patterns = ", ".join(f"`{pattern}`" if pattern else "a bare Enter" for pattern in fence)
+    line = f"line {number}" if entry.text else f"line {number}, a bare Enter,"
+    patterns = ", ".join(f"`{pattern}`" if pattern else "a bare Enter" for pattern in allowlist)
     return ToolError("denied", f"{line} is not allowed, so nothing was typed; this role may type only: {patterns}")
 
 
-def _why_opaque(stroke: Stroke, encoding: str, half_typed: bool) -> str | None:
-    if stroke.key and stroke.key.startswith(_LOGIN):
+def _why_opaque(entry: Input, encoding: str, half_typed: bool) -> str | None:
+    if entry.key and entry.key.startswith(_LOGIN):
         return "no login in mid-session; let telnet_connect log in"
-    if stroke.key and stroke != EXIT_CHECK:
+    if entry.key and entry != EXIT_CHECK:
         return "no key but enter and ctrl-c"
-    if not stroke.is_entered and not stroke.key:
+    if not entry.is_entered and not entry.key:
         return "this one has no Enter"
     if half_typed:
         return "part of a line is already typed on this session; send ctrl-c first"
-    if len(stroke.text) > _MAX_GUARDED_CHARACTERS:
+    if len(entry.text) > _MAX_GUARDED_CHARACTERS:
         return f"this one is longer than {_MAX_GUARDED_CHARACTERS} characters"
-    if _CONTROL.search(stroke.text.encode(encoding, "replace")):
+    if _CONTROL.search(entry.text.encode(encoding, "replace")):
         return "this one holds a control character, or a byte that a 7-bit device would take for one"
     return None

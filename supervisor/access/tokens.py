@@ -17,7 +17,7 @@ from msgspec import Meta, Struct
 from keepline.protocol.errors import suggest
 from keepline.protocol.telnet import NAME_PATTERN
 from keepline.supervisor.access.caller import LOCAL_OWNER
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.runtime.folders import StateFolder
 
 TOKENS_VERSION = 1
 _Time = Annotated[datetime, Meta(tz=True)]

@@ -1,4 +1,5 @@
-"""The `keepline` command. `main` parses, and imports only the command that was asked for.
+"""The `keepline` command, and the `demo`. `main` parses, and imports only the command that was asked for.
 
-`relay`, `call` and `sessions` talk to the daemon through `daemon_client`, and must start fast: no trio, no mcp.
+It may import any layer. But `relay`, `call` and `sessions` talk to the daemon through `daemon_client`, and must start
+fast: no trio, no mcp.
 """

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from keepline.supervisor.cli.daemon_client import bound, reach
-from keepline.supervisor.cli.options import Options, Refusal
+from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.runtime.refusal import Refusal
 
 
 def call(options: Options) -> int:

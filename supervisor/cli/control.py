@@ -10,8 +10,9 @@ import time
 
 from keepline.protocol.sockets import peer_pid, short_path
 from keepline.supervisor.cli.daemon_client import bound, require
-from keepline.supervisor.cli.options import Options, Refusal
 from keepline.supervisor.daemon.lock import holder, try_lock
+from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.runtime.refusal import Refusal
 
 _STOP_WITHIN_S = 30
 

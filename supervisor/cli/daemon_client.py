@@ -12,8 +12,9 @@ from typing import Any
 import msgspec
 
 from keepline.protocol.sockets import short_path
-from keepline.supervisor.cli.options import Options, Refusal
-from keepline.supervisor.folders import named_config_file
+from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.runtime.folders import named_config_file
+from keepline.supervisor.runtime.refusal import Refusal
 
 GONE = "the Keepline daemon went away during the call; sessions survive a restart, so check its effect, then call again"
 _START_WITHIN_S = 30
@@ -93,7 +94,7 @@ def require(options: Options) -> DaemonClient:
 
 
 def bound(daemon: DaemonClient, options: Options) -> DaemonClient:
-    daemon.request("keepline/bind", options.narrowing())
+    daemon.request("keepline/bind", options.restrictions())
     daemon.bound_by = options
     return daemon
 

@@ -8,9 +8,10 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from keepline.supervisor.actors.launch import launch_spawner, raise_descriptor_limit
-from keepline.supervisor.cli.options import Options, Refusal
 from keepline.supervisor.cli.sdk_import import defer_sdk_front_pages
+from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.processes.launch import launch_spawner, raise_descriptor_limit
+from keepline.supervisor.runtime.refusal import Refusal
 
 
 def serve_on_stdio(options: Options) -> NoReturn:
@@ -20,7 +21,7 @@ def serve_on_stdio(options: Options) -> NoReturn:
     gc.disable()  # importing makes much that lasts and little garbage
     defer_sdk_front_pages()
 
-    from keepline.supervisor.cli.startup import configured_caller
+    from keepline.supervisor.daemon.local_user import configured_caller
 
     caller = configured_caller(options, "stdio")
 
@@ -28,8 +29,8 @@ def serve_on_stdio(options: Options) -> NoReturn:
 
     from keepline.supervisor.core import open_core
     from keepline.supervisor.frontend.server import Frontend
-    from keepline.supervisor.frontend.streams import serve_stdio
-    from keepline.supervisor.logs import flush_logs, start_logging
+    from keepline.supervisor.runtime.logs import flush_logs, start_logging
+    from keepline.supervisor.transports.streams import serve_stdio
 
     async def serve() -> None:
         async with open_core(caller.config, launched) as core:
@@ -55,13 +56,13 @@ def call_once(options: Options, name: str, arguments: dict[str, Any]) -> tuple[s
     import msgspec
     import trio
 
+    from keepline.protocol.catalogue import TOOLS, no_such_tool
     from keepline.protocol.errors import ToolError
-    from keepline.supervisor.cli.startup import configured_caller
     from keepline.supervisor.core import open_core
-    from keepline.supervisor.logs import start_logging
+    from keepline.supervisor.daemon.local_user import configured_caller
+    from keepline.supervisor.runtime.logs import start_logging
     from keepline.supervisor.tools.call import Call, Client
     from keepline.supervisor.tools.pipeline import call_tool
-    from keepline.supervisor.tools.table import TOOLS, no_such_tool
 
     if name not in TOOLS:
         raise Refusal(no_such_tool(name))

@@ -9,7 +9,8 @@ import sys
 from typing import NoReturn
 
 from keepline.supervisor import VERSION
-from keepline.supervisor.cli.options import Options, Refusal, add_options
+from keepline.supervisor.daemon.options import Options, add_options
+from keepline.supervisor.runtime.refusal import Refusal
 
 _DESCRIPTION = "An MCP server for Telnet sessions and SQLite databases. With no command, it speaks MCP over stdio."
 _WAYS_OUT = {errno.EAGAIN: "; raise `ulimit -u`", errno.EMFILE: "; raise `ulimit -n`"}
@@ -28,7 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
         add_options(subparser)
         return subparser
 
-    command("demo", "demo.tour:demo", "show the main job, end to end, with nothing to set up")
+    command("demo", "cli.demo.tour:demo", "show the main job, end to end, with nothing to set up")
     call = command("call", "cli.call:call", "call one tool and print its result; through the daemon, if one runs")
     call.add_argument("tool", metavar="TOOL")
     call.add_argument(

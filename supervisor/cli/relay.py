@@ -13,7 +13,8 @@ from typing import Any
 import msgspec
 
 from keepline.supervisor.cli.daemon_client import GONE, DaemonClient, bound, is_postponed, reach, reach_or_start
-from keepline.supervisor.cli.options import Options, Refusal
+from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.runtime.refusal import Refusal
 
 _PIECE_BYTES = 32 << 20  # a longer line is passed on in pieces, for the daemon to refuse
 _CALL, _LISTEN, _CANCELLED = "tools/call", "subscriptions/listen", "notifications/cancelled"
@@ -58,15 +59,17 @@ class _Relay:
         self._lock = threading.Lock()
         self._is_finishing = self._is_in_mid_line = False
         with self._lock:
-            self._passage: _Passage | None = _Passage(reach_or_start(options), self._follow_restart)
+            self._connection: _DaemonConnection | None = _DaemonConnection(
+                reach_or_start(options), self._follow_restart
+            )
 
     def send(self, line: bytes, *, is_continuation: bool) -> None:
         messages = [] if is_continuation else _outlines(line)
         requests = [message for message in messages if message.is_request]
-        if (passage := self._passage) and passage.has_hung_up():
-            passage.listener.join()
+        if (connection := self._connection) and connection.has_hung_up():
+            connection.listener.join()
         with self._lock:
-            if not self._passage and not is_continuation and (requests or not messages):
+            if not self._connection and not is_continuation and (requests or not messages):
                 try:
                     self._resume(reach_or_start(self._options), [])
                 except Refusal as refusal:
@@ -74,19 +77,19 @@ class _Relay:
             for message in messages:
                 self._remember(message)
             self._is_in_mid_line = not line.endswith(b"\n")
-            if self._passage:
-                self._passage.send(line, messages)
+            if self._connection:
+                self._connection.send(line, messages)
 
     def finish(self) -> None:
         with self._lock:
-            self._is_finishing, passage = True, self._passage
-        if passage:
-            passage.finish()
+            self._is_finishing, connection = True, self._connection
+        if connection:
+            connection.finish()
 
-    def _follow_restart(self, ended: "_Passage") -> None:
+    def _follow_restart(self, ended: "_DaemonConnection") -> None:
         """A client that only listens sends no next message. This starts no daemon, or none could be stopped."""
         with self._lock:
-            self._passage, carried = None, ended.give_up()
+            self._connection, carried = None, ended.give_up()
             with contextlib.suppress(Refusal):
                 if not (self._is_finishing or self._is_in_mid_line) and (daemon := reach(self._options)):
                     self._resume(bound(daemon, self._options), carried)
@@ -94,8 +97,8 @@ class _Relay:
             _fail(carried, GONE, "unknown")
 
     def _resume(self, daemon: DaemonClient, carried: list[_Outline]) -> None:
-        self._passage = _Passage(daemon, self._follow_restart)
-        self._passage.replay([*self._setup.values(), *carried])
+        self._connection = _DaemonConnection(daemon, self._follow_restart)
+        self._connection.replay([*self._setup.values(), *carried])
 
     def _remember(self, message: _Outline) -> None:
         if message.method in ("initialize", "notifications/initialized", "logging/setLevel"):
@@ -106,10 +109,10 @@ class _Relay:
             self._setup.pop(repr(message.param("uri")), None)
 
 
-class _Passage:
+class _DaemonConnection:
     """One connection to one daemon."""
 
-    def __init__(self, daemon: DaemonClient, on_end: Callable[["_Passage"], None]) -> None:
+    def __init__(self, daemon: DaemonClient, on_end: Callable[["_DaemonConnection"], None]) -> None:
         self._daemon = daemon
         self._in_flight: dict[_RequestId, _Outline] = {}
         self._replayed: dict[_RequestId, _Outline] = {}
@@ -170,7 +173,7 @@ class _Passage:
         with contextlib.suppress(ConnectionError):  # the listener finds the end
             self._daemon.socket.sendall(line)
 
-    def _listen(self, on_end: Callable[["_Passage"], None]) -> None:
+    def _listen(self, on_end: Callable[["_DaemonConnection"], None]) -> None:
         with contextlib.suppress(ConnectionError):
             while (line := self._daemon.lines.readline()).endswith(b"\n"):
                 for message in _outlines(line):

@@ -13,9 +13,10 @@ from typing import Any
 import msgspec
 
 from keepline.supervisor.cli.daemon_client import DaemonClient, bound, require
-from keepline.supervisor.cli.options import Options, Refusal
 from keepline.supervisor.cli.terminal import HarmlessOutput, print_table
-from keepline.supervisor.logs import printable
+from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.runtime.logs import printable
+from keepline.supervisor.runtime.refusal import Refusal
 
 _ESCAPE_KEY = "\x1d"  # Ctrl-], as in telnet
 
@@ -94,7 +95,7 @@ class _Following:
     def _follow(self) -> None:
         options = self._options
         self.daemon, self._unfinished = require(options), b""
-        wanted = {"session_id": options.session, "limits": options.narrowing(), "position": self._position}
+        wanted = {"session_id": options.session, "limits": options.restrictions(), "position": self._position}
         self.daemon.request("keepline/follow", wanted)
         with contextlib.suppress(ConnectionError):
             self.daemon.socket.sendall(b"\n")  # only now, so that no output lands in the reader of `request`

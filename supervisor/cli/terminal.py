@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from keepline.supervisor.logs import printable
+from keepline.supervisor.runtime.logs import printable
 
 # Colours, cursor movement and erasing pass. Whatever makes a terminal answer, or reach beyond its screen (the title,
 # the clipboard), does not: Keepline has answered the device already, and a device is not to be trusted.

@@ -4,9 +4,10 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from keepline.supervisor.access.tokens import Token, TokenError, add_token, read_tokens, revoke_token
-from keepline.supervisor.cli.options import Options, Refusal
 from keepline.supervisor.cli.terminal import print_table
 from keepline.supervisor.config.loading import ConfigError, load_config
+from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.runtime.refusal import Refusal
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 

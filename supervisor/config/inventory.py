@@ -13,7 +13,7 @@ from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.tables import read_table
 from keepline.protocol.telnet import Connect
 from keepline.supervisor.config.secrets import SecretSource
-from keepline.supervisor.decoding import decode
+from keepline.supervisor.runtime.decoding import decode
 
 SECRET_NAMES = ("password", "enable_password")
 _EVERYDAY_KEYS = ("enable", "until")  # the columns `enabled`, `unit` and `warranty_until` are no slips for these

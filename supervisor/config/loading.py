@@ -11,8 +11,8 @@ from keepline.protocol.platforms import Platform, builtin_platforms, load_platfo
 from keepline.protocol.tables import read_text
 from keepline.supervisor.config.inventory import Inventory, read_inventory
 from keepline.supervisor.config.keys import BUILT_IN_ROLES, Keys, Role, Roots
-from keepline.supervisor.decoding import decode
-from keepline.supervisor.folders import StateFolder, default_config_file, named_config_file
+from keepline.supervisor.runtime.decoding import decode
+from keepline.supervisor.runtime.folders import StateFolder, default_config_file, named_config_file
 
 
 class ConfigError(Exception):

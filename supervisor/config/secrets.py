@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.tables import read_text
-from keepline.supervisor.actors.spawner import within_system_limits
+from keepline.supervisor.runtime.system_limits import within_system_limits
 
 _COMMAND_TIMEOUT_S = 30
 MAX_SECRET_CHARACTERS = 255

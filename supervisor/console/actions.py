@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
+from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.console import activity, databases, deciding
 from keepline.supervisor.console.page import Page
-from keepline.supervisor.decoding import decode
+from keepline.supervisor.runtime.decoding import decode
 from keepline.supervisor.tools.pipeline import call_tool
-from keepline.supervisor.tools.table import TOOLS
 
 _TOOLS = (
     *("telnet_history", "telnet_send", "telnet_disconnect", "fleet_stop"),

@@ -13,7 +13,7 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.fields import Arguments
 from keepline.supervisor.access.audit import AuditRecord, audit_files
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.console.audit_pages import Place, Stretch, end_of, read_back
+from keepline.supervisor.console.audit_pages import LogPosition, Stretch, end_of, read_back
 from keepline.supervisor.console.page import Page
 
 PAGE_RECORDS = 100
@@ -40,7 +40,7 @@ class Activity(Struct, tag="activity"):
 
 class Older(Arguments):
     view: Activity
-    before: Place
+    before: LogPosition
 
 
 def may_read(caller: Caller, record: AuditRecord) -> bool:
@@ -81,7 +81,7 @@ async def older(page: Page, request: Older) -> dict[str, object]:
 
 
 async def read_log(
-    page: Page, start: Place | None, wanted: Callable[[AuditRecord], bool], most: int, within_s: int
+    page: Page, start: LogPosition | None, wanted: Callable[[AuditRecord], bool], most: int, within_s: int
 ) -> Stretch:
     if not start:
         return Stretch([], None)

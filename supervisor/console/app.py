@@ -10,7 +10,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from keepline.supervisor.access.caller import Caller, Narrowing
+from keepline.supervisor.access.caller import Caller, Restrictions
 from keepline.supervisor.console.live import serve_page
 from keepline.supervisor.console.sign_ins import SIGN_IN_S, SignIns
 from keepline.supervisor.frontend.server import Frontend
@@ -36,10 +36,10 @@ class _File(NamedTuple):
 
 
 class Console:
-    def __init__(self, frontend: Frontend, *, is_secure: bool, limits: Narrowing | None = None) -> None:
+    def __init__(self, frontend: Frontend, *, is_secure: bool, limits: Restrictions | None = None) -> None:
         self._core = frontend.core
         self._is_secure = is_secure
-        self._sign_ins = SignIns(self._core.config, limits or Narrowing("/"))
+        self._sign_ins = SignIns(self._core.config, limits or Restrictions("/"))
         # Two daemons on one host share the browser's cookies, so each has a name of its own.
         daemon = hashlib.sha256(self._core.config.state.path.encode(errors="replace")).hexdigest()[:8]
         self._cookie_name = "__Host-" * is_secure + f"keepline-{daemon}"
@@ -77,11 +77,11 @@ class Console:
         return Response(file.content, headers=headers, media_type=file.media_type)
 
     def _sign_in(self, code: str) -> Response:
-        if not (halves := self._sign_ins.redeem(code)):
+        if not (credentials := self._sign_ins.redeem(code)):
             return Response(_files()["/"].content, 403, media_type="text/html")  # which tells why, from its address
-        response = RedirectResponse(f"/#key={halves.key}", 303)  # a fragment is sent to no server
+        response = RedirectResponse(f"/#key={credentials.key}", 303)  # a fragment is sent to no server
         response.set_cookie(
-            self._cookie_name, halves.cookie, SIGN_IN_S, secure=self._is_secure, httponly=True, samesite="strict"
+            self._cookie_name, credentials.cookie, SIGN_IN_S, secure=self._is_secure, httponly=True, samesite="strict"
         )
         return response
 

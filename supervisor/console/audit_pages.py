@@ -17,7 +17,7 @@ _BLOCK_BYTES = 128 << 10  # several times the longest record
 _decode = msgspec.json.Decoder(AuditRecord).decode
 
 
-class Place(Struct, frozen=True):
+class LogPosition(Struct, frozen=True):
     """Rotation renames a file, and leaves its inode."""
 
     inode: str  # too large for JavaScript's numbers on some file systems
@@ -26,15 +26,15 @@ class Place(Struct, frozen=True):
 
 class Stretch(NamedTuple):
     records: list[AuditRecord]  # the newest first
-    rest: Place | None  # where to go on, unless there is no more
+    rest: LogPosition | None  # where to go on, unless there is no more
 
 
-def end_of(path: str) -> Place | None:
+def end_of(path: str) -> LogPosition | None:
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return Place(str(status.st_ino), status.st_size)
+    return LogPosition(str(status.st_ino), status.st_size)
 
 
 def ended_at(record: AuditRecord) -> float:
@@ -43,7 +43,7 @@ def ended_at(record: AuditRecord) -> float:
 
 
 def read_back(
-    paths: list[str], start: Place, wanted: Callable[[AuditRecord], bool], *, most: int, since: float = 0
+    paths: list[str], start: LogPosition, wanted: Callable[[AuditRecord], bool], *, most: int, since: float = 0
 ) -> Stretch:
     """The records before `start` in `paths`, which are newest first. Lines that are no record are passed over."""
     records: list[AuditRecord] = []
@@ -51,7 +51,7 @@ def read_back(
     with contextlib.closing(_lines(paths, start)) as lines:
         for inode, end, line in lines:
             if len(records) >= most or scanned >= MOST_SCANNED_BYTES:
-                return Stretch(records, Place(inode, end))
+                return Stretch(records, LogPosition(inode, end))
             scanned += len(line)
             with contextlib.suppress(ValueError):
                 record = _decode(line)
@@ -62,7 +62,7 @@ def read_back(
     return Stretch(records, None)
 
 
-def _lines(paths: list[str], start: Place) -> Generator[tuple[str, int, bytes], None, None]:
+def _lines(paths: list[str], start: LogPosition) -> Generator[tuple[str, int, bytes], None, None]:
     """Each with its file and the offset of its end."""
     with contextlib.ExitStack() as opened:
         files: dict[str, BinaryIO] = {}

@@ -26,7 +26,7 @@ class _Step:
     durations: Counter[int] = field(default_factory=Counter)
 
 
-class Tally:
+class CallCounts:
     def __init__(self) -> None:
         self.known_since = 0.0
         self._steps = defaultdict[int, _Step](_Step)
@@ -53,7 +53,7 @@ async def feed(page: Page, _: object) -> None:
     """The console's own calls are left out: the charts are of what clients do."""
     if not page.may_call("server_status"):
         return
-    core, tally = page.core, Tally()
+    core, tally = page.core, CallCounts()
 
     def counts(record: AuditRecord) -> bool:
         return record.via != "console" and may_read(page.caller, record)

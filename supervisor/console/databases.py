@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import trio
 from msgspec import Struct
 
+from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
 from keepline.protocol.fields import Arguments
 from keepline.protocol.paths import PathScope
 from keepline.supervisor.console.page import Page
 from keepline.supervisor.tools.pipeline import guarded
-from keepline.supervisor.tools.table import TOOLS
 
 MOST_FILES = 500
 MOST_ENTRIES = 20_000
@@ -49,7 +49,7 @@ async def find_databases(page: Page, _: FindDatabases) -> Found:
 
 def walk(scope: PathScope) -> Found:
     """The shallowest first. A database is known by its header, whatever its name."""
-    allowed = {real for fence in scope.fences for root in fence if (real := _allowed(scope, root))}
+    allowed = {real for allowlist in scope.fences for root in allowlist if (real := _allowed(scope, root))}
     roots = sorted(root for root in allowed if not any(root.startswith(f"{other}/") for other in allowed))
     found, deadline = Found(roots), time.monotonic() + _WALK_S
     for count, (root, entry) in enumerate(_entries(roots)):

@@ -4,11 +4,11 @@ from itertools import islice
 
 import trio
 
+from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
 from keepline.protocol.fields import Arguments
 from keepline.supervisor.console.page import Page
 from keepline.supervisor.tools.pipeline import guarded
-from keepline.supervisor.tools.table import TOOLS
 
 _MOST_SHOWN = 50
 _REST_S = 0.05

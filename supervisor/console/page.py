@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import msgspec
 import trio
 
+from keepline.protocol.catalogue import TOOLS
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.core import Core
 from keepline.supervisor.tools.call import Call, Client
 from keepline.supervisor.tools.pipeline import guarded, is_allowed
-from keepline.supervisor.tools.table import TOOLS
 
 
 @dataclass(eq=False)

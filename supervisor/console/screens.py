@@ -7,9 +7,9 @@ from msgspec import Meta, Struct
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.text import DrawScreen
-from keepline.supervisor.actors.session import Session
 from keepline.supervisor.console.overview import row_of
 from keepline.supervisor.console.page import Page
+from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.reading import draw_screen, wait_for_output
 from keepline.supervisor.tools.sessions import look_up
 from keepline.supervisor.tools.typed_text import is_at_password_prompt

@@ -1,7 +1,7 @@
 """Who is signed in.
 
 A browser sends a cookie to every port of a host, so any other local web server could collect ours. A sign-in therefore
-has two halves, and needs both: the cookie, which scripts cannot read, and a key in the page's own storage, which is
+has two parts, and needs both: the cookie, which scripts cannot read, and a key in the page's own storage, which is
 kept apart for each port.
 """
 
@@ -17,17 +17,17 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from keepline.supervisor.access.caller import Caller, Narrowing
+from keepline.supervisor.access.caller import Caller, Restrictions
 from keepline.supervisor.config.keys import BUILT_IN_ROLES, Role, Roots
 from keepline.supervisor.config.loading import Config
-from keepline.supervisor.events import log
+from keepline.supervisor.runtime.events import log
 
 INVITATION_S = 300
 SIGN_IN_S = 12 * 3600
 _MOST_KEPT = 100  # of invitations, and of sign-ins; the oldest go first
 
 
-class Halves(NamedTuple):
+class Credentials(NamedTuple):
     cookie: str
     key: str
 
@@ -49,7 +49,7 @@ class _File(Struct):
 
 
 class SignIns:
-    def __init__(self, config: Config, limits: Narrowing) -> None:
+    def __init__(self, config: Config, limits: Restrictions) -> None:
         """`limits` are the daemon's own, which may be narrower than those of the daemon that made a sign-in."""
         self._config = config
         self._limits = limits
@@ -63,14 +63,14 @@ class SignIns:
         self._invitations = dict(list(self._invitations.items())[-_MOST_KEPT:])
         return code
 
-    def redeem(self, code: str) -> Halves | None:
+    def redeem(self, code: str) -> Credentials | None:
         caller, expires_at = self._invitations.pop(_hashed(code), (None, 0))
         if not caller or expires_at < time.time():
             return None
-        halves = Halves(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
-        self._kept[_hashed(halves.key)] = SignIn(
-            _hashed(halves.cookie),
-            _hashed(halves.key),
+        credentials = Credentials(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
+        self._kept[_hashed(credentials.key)] = SignIn(
+            _hashed(credentials.cookie),
+            _hashed(credentials.key),
             time.time() + SIGN_IN_S,
             caller.owner,
             caller.role_name,
@@ -79,7 +79,7 @@ class SignIns:
             caller.folder,
         )
         self._save()
-        return halves
+        return credentials
 
     def find(self, key: str, cookies: Iterable[str]) -> SignIn | None:
         """Another server on this host can add cookies of our name, so any one of them may be the right one."""
@@ -99,7 +99,7 @@ class SignIns:
         config, name = self._config, sign_in.role_name
         named = tuple(map(config.role, name.split("+")))
         roots = (config.keys.sqlite.roots, *(role.roots for role in named))
-        today = Caller(config, sign_in.owner, name, named, roots, sign_in.folder, "console").narrowed(self._limits)
+        today = Caller(config, sign_in.owner, name, named, roots, sign_in.folder, "console").restricted(self._limits)
         # Its own roots come last, since a relative path starts at the last of them.
         roles, root_limits = (*today.roles, *sign_in.roles), (*today.root_limits, *sign_in.root_limits)
         return replace(today, role_name=name, roles=roles, root_limits=root_limits, folder=sign_in.folder)

@@ -1,5 +1,5 @@
 """`keepline serve`: one supervisor that many clients share, and whose sessions outlive it.
 
-`start` takes the `lock` and the `listeners`, `running` serves until a stop or a `succession`, and `local` is the Unix
-socket. HTTP and WebSocket are in `network`.
+`start` takes the `lock` and the `listeners`, and `running` serves until a stop or a `reexec`. `options` and
+`local_user` are the start of every command. It may import `transports` and the layers below.
 """

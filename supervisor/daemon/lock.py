@@ -3,7 +3,7 @@
 import fcntl
 import os
 
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.runtime.folders import StateFolder
 
 ALREADY_RUNNING = 3  # an exit status
 

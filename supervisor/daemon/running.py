@@ -8,15 +8,16 @@ from collections.abc import AsyncIterator
 import trio
 
 from keepline.supervisor import VERSION
-from keepline.supervisor.access.caller import Caller, Narrowing
-from keepline.supervisor.actors.launch import Launched
-from keepline.supervisor.cli.options import Options, Refusal
+from keepline.supervisor.access.caller import Caller, Restrictions
 from keepline.supervisor.core import Core, open_core
-from keepline.supervisor.daemon.local import LocalSocket
-from keepline.supervisor.daemon.places import hand_on_places, keep_places
-from keepline.supervisor.daemon.succession import SIGNALS, Successor
-from keepline.supervisor.events import log
+from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.daemon.queue_tickets import restore_tickets, save_tickets
+from keepline.supervisor.daemon.reexec import SIGNALS, Successor
 from keepline.supervisor.frontend.server import Frontend
+from keepline.supervisor.processes.launch import Launched
+from keepline.supervisor.runtime.events import log
+from keepline.supervisor.runtime.refusal import Refusal
+from keepline.supervisor.transports.unix_socket import LocalSocket
 
 _LULL_WITHIN_S = 1
 _SETTLE_S = 5
@@ -28,7 +29,7 @@ class Daemon:
     def __init__(
         self, options: Options, caller: Caller, listeners: dict[str, socket.socket], successor: Successor
     ) -> None:
-        self._limits = Narrowing("/", options.role, read_only=options.read_only, tools=options.tools)  # type: ignore[arg-type]
+        self._limits = Restrictions("/", options.role, read_only=options.read_only, tools=options.tools)  # type: ignore[arg-type]
         self._caller = caller
         self._listeners = listeners
         self._successor = successor
@@ -47,19 +48,19 @@ class Daemon:
                         await core.registry.settled()
                     await core.stop_pools()
                 if not self._is_stopping:  # a stop may have overtaken the restart
-                    self._successor.take_over()
+                    self._successor.exec()
 
     async def restart(self) -> None:
         """Raises `Refusal`, and carries on, if a successor could not start."""
-        await trio.to_thread.run_sync(self._successor.rehearse, abandon_on_cancel=True)
+        await trio.to_thread.run_sync(self._successor.check_config, abandon_on_cancel=True)
         self._leaving.set()
 
     async def _serve(self, core: Core) -> None:
         frontend, console_url = Frontend(core), None
-        keep_places(core)
+        restore_tickets(core)
         async with trio.open_nursery() as nursery:
             if self._listeners.keys() - {"local"}:
-                from keepline.supervisor.network.serving import Network
+                from keepline.supervisor.transports.network.serving import Network
 
                 network = Network(frontend, self._listeners, self._limits)
                 console_url = network.console_url if "http" in self._listeners else None
@@ -81,7 +82,7 @@ class Daemon:
                 await trio.sleep(_TURN_S)
         await core.fleets.interrupt()  # while their callers can still hear how far they got
         if not self._is_stopping:
-            hand_on_places(core)
+            save_tickets(core)
         for _ in range(_TURNS_TO_REPLY):
             await trio.sleep(_TURN_S)
 

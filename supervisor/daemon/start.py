@@ -10,20 +10,16 @@ from dataclasses import replace
 from typing import NoReturn
 
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.actors.launch import launch_spawner, raise_descriptor_limit
-from keepline.supervisor.cli.options import Options, Refusal
-from keepline.supervisor.cli.startup import configured_caller
-from keepline.supervisor.daemon.listeners import (
-    checked_address,
-    listen_locally,
-    listen_on_network,
-    tls_context,
-    try_new_addresses,
-)
+from keepline.supervisor.daemon.listeners import checked_address, listen_locally, listen_on_network, try_new_addresses
+from keepline.supervisor.daemon.local_user import configured_caller
 from keepline.supervisor.daemon.lock import ALREADY_RUNNING, holder, sign, try_lock
-from keepline.supervisor.daemon.succession import SIGNALS, Successor, inherit
-from keepline.supervisor.folders import StateFolder
-from keepline.supervisor.logs import flush_logs, start_logging
+from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.daemon.reexec import SIGNALS, Successor, inherit
+from keepline.supervisor.processes.launch import launch_spawner, raise_descriptor_limit
+from keepline.supervisor.runtime.folders import StateFolder
+from keepline.supervisor.runtime.logs import flush_logs, start_logging
+from keepline.supervisor.runtime.refusal import Refusal
+from keepline.supervisor.transports.tls import tls_context
 
 _LOG_BYTES_KEPT = 16 << 20
 
@@ -32,7 +28,7 @@ def serve(options: Options) -> NoReturn:
     gc.disable()  # importing makes much that lasts and little garbage
     inheritance = inherit()
     caller = _configure(options)
-    if inheritance.is_rehearsal:
+    if inheritance.is_config_check:
         try_new_addresses(caller.config.keys.network, inheritance.ports)
         sys.exit(0)
     state, inherited = caller.config.state, inheritance.descriptors

@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 import trio
 
-from keepline.supervisor.actors.lane import Lane
+from keepline.supervisor.runtime.fifo_lock import FifoLock
 from keepline.supervisor.tools.call import Client, ClientRefused, InputRequired
 
 _ANSWER_WITHIN_S = 900
@@ -32,7 +32,7 @@ class KnownRoots:
     """A connection's memory of its client's roots."""
 
     paths: list[str] | None = None
-    asking: Lane = field(default_factory=Lane)
+    asking: FifoLock = field(default_factory=FifoLock)
 
 
 class Channel(Protocol):

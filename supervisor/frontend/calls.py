@@ -1,4 +1,4 @@
-"""From a `tools/call` to its result, for both lanes: progress and log messages while it runs, then the reply."""
+"""From a `tools/call` to its result, by either path: progress and log messages while it runs, then the reply."""
 
 import time
 from typing import Any
@@ -7,6 +7,7 @@ import msgspec
 import trio
 from mcp_types import LOG_LEVEL_META_KEY
 
+from keepline.protocol.catalogue import Tool
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.core import Core
@@ -14,7 +15,6 @@ from keepline.supervisor.frontend.asking import AskableClient, Channel, OpenQues
 from keepline.supervisor.frontend.client_log import LEVELS, CallLog
 from keepline.supervisor.tools.call import Call, InputRequired
 from keepline.supervisor.tools.pipeline import call_tool
-from keepline.supervisor.tools.table import Tool
 
 _PROGRESS_EVERY_S = 1
 

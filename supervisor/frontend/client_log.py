@@ -7,10 +7,10 @@ from typing import Any
 import trio
 
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.actors.lane import Lane
 from keepline.supervisor.core import Core
-from keepline.supervisor.events import SessionEvent
 from keepline.supervisor.frontend.asking import Channel
+from keepline.supervisor.runtime.events import SessionEvent
+from keepline.supervisor.runtime.fifo_lock import FifoLock
 from keepline.supervisor.tools.pipeline import tools_of
 from keepline.supervisor.tools.sessions import id_for, key_of
 
@@ -23,7 +23,7 @@ _SEND_WITHIN_S = 1
 _sessions_of_call: ContextVar[set[tuple[str, str]] | None] = ContextVar("sessions_of_call", default=None)
 
 
-class Earshot:
+class EventFilter:
     """It must be shown every event, since a closed session can no longer be asked where it went."""
 
     def __init__(self, core: Core, caller: Caller) -> None:
@@ -66,10 +66,10 @@ class CallLog:
         self._caller = caller
         self._channel = channel
         self._level = level
-        self._earshot = Earshot(core, caller)
+        self._event_filter = EventFilter(core, caller)
         self._sessions = {key_of(caller, str(session_id))} if session_id is not None else set()
         self._waiting: deque[dict[str, Any]] = deque(maxlen=MOST_WAITING_MESSAGES)
-        self._sending = Lane()
+        self._sending = FifoLock()
 
     async def __aenter__(self) -> None:
         self._outer = _sessions_of_call.set(self._sessions)
@@ -87,7 +87,7 @@ class CallLog:
         key = (event.owner, event.name)
         if event.kind in ("opened", "connect_failed") and _sessions_of_call.get() is self._sessions:
             self._sessions.add(key)
-        is_ours = self._earshot.reaches(event) and key in self._sessions
+        is_ours = self._event_filter.reaches(event) and key in self._sessions
         if is_ours and (message := log_message(self._caller, event, self._level)):
             if not self._waiting:
                 self._core.nursery.start_soon(self._send_waiting)

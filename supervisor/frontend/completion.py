@@ -7,8 +7,8 @@ import mcp_types as types
 
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.frontend.addresses import FORMS
-from keepline.supervisor.frontend.errands import Errand
 from keepline.supervisor.frontend.prompts import prompt_named
+from keepline.supervisor.frontend.request_context import RequestContext
 from keepline.supervisor.tools.call import InputRequired
 
 _MOST_VALUES = 100  # the protocol's limit
@@ -18,13 +18,13 @@ _TABLES_WITHIN_S = 2
 Given = dict[str, str]
 
 
-async def complete(errand: Errand, params: types.CompleteRequestParams) -> types.CompleteResult:
+async def complete(context: RequestContext, params: types.CompleteRequestParams) -> types.CompleteResult:
     name, typed = params.argument.name, params.argument.value
     candidates: Collection[str] = ()
-    if name in _arguments_of(errand, params.ref) and name in _SOURCES and errand.may(_SOURCES[name][0]):
+    if name in _arguments_of(context, params.ref) and name in _SOURCES and context.may(_SOURCES[name][0]):
         # A path that is half typed or forbidden has no tables, and a completion cannot ask for the client's roots.
         with contextlib.suppress(ToolError, InputRequired):
-            candidates = await _SOURCES[name][1](errand, (params.context and params.context.arguments) or {})
+            candidates = await _SOURCES[name][1](context, (params.context and params.context.arguments) or {})
     last = typed.rpartition(",")[2].lstrip() if name == "devices" else typed
     before, wanted = typed.removesuffix(last), last.casefold()
     unused = set(candidates) - {listed.strip() for listed in before.split(",")}
@@ -38,37 +38,39 @@ async def complete(errand: Errand, params: types.CompleteRequestParams) -> types
     )
 
 
-def _arguments_of(errand: Errand, reference: types.PromptReference | types.ResourceTemplateReference) -> list[str]:
+def _arguments_of(
+    context: RequestContext, reference: types.PromptReference | types.ResourceTemplateReference
+) -> list[str]:
     if isinstance(reference, types.PromptReference):
-        prompt = prompt_named(errand, reference.name)
+        prompt = prompt_named(context, reference.name)
         return [*prompt.required, *prompt.optional]
     if not any(form.template == reference.uri for form in FORMS.values()):
         raise ToolError("invalid_argument", f'there is no template "{reference.uri[:200]}"; list the templates')
     return [name for name in _SOURCES if f"{{{name}}}" in reference.uri]
 
 
-async def _sessions(errand: Errand, _: Given) -> list[str]:
-    return [session["session_id"] for session in (await errand.use("telnet_list", include_inactive=True))["sessions"]]
+async def _sessions(context: RequestContext, _: Given) -> list[str]:
+    return [session["session_id"] for session in (await context.use("telnet_list", include_inactive=True))["sessions"]]
 
 
-async def _devices(errand: Errand, _: Given) -> list[str]:
-    return [device["name"] for device in (await errand.use("telnet_devices"))["devices"]]
+async def _devices(context: RequestContext, _: Given) -> list[str]:
+    return [device["name"] for device in (await context.use("telnet_devices"))["devices"]]
 
 
-async def _devices_and_groups(errand: Errand, _: Given) -> list[str]:
-    devices = (await errand.use("telnet_devices"))["devices"]
+async def _devices_and_groups(context: RequestContext, _: Given) -> list[str]:
+    devices = (await context.use("telnet_devices"))["devices"]
     return [label for device in devices for label in (device["name"], *device["groups"])]
 
 
-async def _tables(errand: Errand, given: Given) -> list[str]:
+async def _tables(context: RequestContext, given: Given) -> list[str]:
     if not (db_path := given.get("db_path")):
         return []
-    timeout_s = min(_TABLES_WITHIN_S, errand.core.config.keys.limits.wait_s)
-    listed = await errand.use("sqlite_list_tables", db_path=db_path, max_bytes=_TABLE_NAME_BYTES, timeout_s=timeout_s)
+    timeout_s = min(_TABLES_WITHIN_S, context.core.config.keys.limits.wait_s)
+    listed = await context.use("sqlite_list_tables", db_path=db_path, max_bytes=_TABLE_NAME_BYTES, timeout_s=timeout_s)
     return [*listed["tables"], *listed["views"]]
 
 
-_SOURCES: dict[str, tuple[str, Callable[[Errand, Given], Awaitable[list[str]]]]] = {
+_SOURCES: dict[str, tuple[str, Callable[[RequestContext, Given], Awaitable[list[str]]]]] = {
     "session_id": ("telnet_list", _sessions),
     "device": ("telnet_devices", _devices),
     "devices": ("telnet_devices", _devices_and_groups),

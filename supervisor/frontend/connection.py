@@ -1,6 +1,6 @@
 """One client on one of our own streams (stdio, the Unix socket, a WebSocket): its requests in flight, and its batches.
 
-Each request goes to the `direct` lane if that will take it, and otherwise to the SDK.
+Each request goes to the fast path if that will take it, and otherwise to the SDK.
 """
 
 import contextlib
@@ -21,14 +21,14 @@ from pydantic import ValidationError
 
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.events import log
 from keepline.supervisor.frontend import jsonrpc
-from keepline.supervisor.frontend.allowance import already_in_flight, check_batch, over_limits
 from keepline.supervisor.frontend.calls import failure
-from keepline.supervisor.frontend.direct import DirectLane, Sink, write
+from keepline.supervisor.frontend.fast_path import FastPath, Sink, write
+from keepline.supervisor.frontend.in_flight_limits import already_in_flight, check_batch, over_limits
 from keepline.supervisor.frontend.jsonrpc import INVALID_REQUEST, Malformed, Message, Oversized, RequestId, error_reply
 from keepline.supervisor.frontend.link import Link
 from keepline.supervisor.frontend.server import Frontend
+from keepline.supervisor.runtime.events import log
 
 GRACE_AT_END_S = 5
 
@@ -44,7 +44,7 @@ class _InFlight:
     method: str
     size: int
     batch: _Batch | None
-    scope: trio.CancelScope | None = None  # in the direct lane
+    scope: trio.CancelScope | None = None  # in the fast path
 
 
 @contextlib.asynccontextmanager
@@ -80,7 +80,7 @@ class Connection:
         self._held_bytes = 0
         self._settled = trio.lowlevel.ParkingLot()
         self._revision: str | None = None  # of the handshake
-        self._direct = DirectLane(frontend, link, sink, self.settle, nursery)
+        self._fast_path = FastPath(frontend, link, sink, self.settle, nursery)
 
     async def receive(self, line: bytes | Oversized) -> None:
         if self.sink.is_congested:
@@ -141,7 +141,7 @@ class Connection:
     async def _receive_one(self, message: Message, size: int, batch: _Batch | None) -> None:
         method, params = message.get("method"), message.get("params") or {}
         if method is None:
-            if not self._direct.hear(message):
+            if not self._fast_path.hear(message):
                 self._pass_to_sdk(message)
         elif "id" in message:
             await self._receive_request(message, params, _InFlight(method, size, batch))
@@ -157,25 +157,25 @@ class Connection:
     async def _receive_request(self, message: Message, params: dict[str, Any], request: _InFlight) -> None:
         if (request_id := message["id"]) in self._in_flight:
             raise already_in_flight(request_id)
-        is_direct = self._direct.takes(request.method, params)
+        is_direct = self._fast_path.takes(request.method, params)
         if request.batch:
             request.batch.open += 1
         self._in_flight[request_id] = request
         self._held_bytes += request.size
         if refusal := over_limits(len(self._in_flight), self._held_bytes, self._keys.limits):
             if request.method == "tools/call":
-                self._direct.answer(request_id, failure(ToolError("limit_exceeded", refusal)))
+                self._fast_path.answer(request_id, failure(ToolError("limit_exceeded", refusal)))
             else:
                 self.settle(request_id, error_reply(request_id, INVALID_REQUEST, refusal))
         elif is_direct:
-            request.scope = self._direct.start(request_id, params)
+            request.scope = self._fast_path.start(request_id, params)
         else:
             self._pass_to_sdk(message)
         if request.method == "initialize":
             while request_id in self._in_flight:
                 await self._settled.park()
             if self._revision and isinstance(offered := params.get("capabilities"), dict):
-                self._direct.capabilities = offered
+                self._fast_path.capabilities = offered
 
     def _pass_to_sdk(self, message: Message) -> None:
         try:

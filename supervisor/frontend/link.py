@@ -42,7 +42,7 @@ def connection_of(context: Context) -> Connection:
 
 
 class SdkChannel:
-    """The `Channel` of a request that came through the SDK. Like the direct lane, it alters no message."""
+    """The `Channel` of a request that came through the SDK. Like the fast path, it alters no message."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -51,7 +51,7 @@ class SdkChannel:
 
     @property
     def known_roots(self) -> KnownRoots:
-        """On our own streams these are the link's, which the direct lane shares; over HTTP, its first request's."""
+        """On our own streams these are the link's, which the fast path shares; over HTTP, its first request's."""
         known: KnownRoots = connection_of(self._context).state.setdefault("roots", link_of(self._context).known_roots)
         return known
 

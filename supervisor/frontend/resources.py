@@ -7,14 +7,14 @@ from typing import Any
 import mcp_types as types
 import msgspec
 
+from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
 from keepline.protocol.text import Cursor, DrawScreen, Screen
 from keepline.supervisor.frontend.addresses import FORMS, Address, Kind, parse_uri, uri_of
-from keepline.supervisor.frontend.errands import Errand
+from keepline.supervisor.frontend.request_context import RequestContext
 from keepline.supervisor.tools.pipeline import guarded
 from keepline.supervisor.tools.reading import draw_screen
-from keepline.supervisor.tools.sessions import find, place_of, visible_sessions
-from keepline.supervisor.tools.table import TOOLS
+from keepline.supervisor.tools.sessions import endpoint_of, find, visible_sessions
 
 RECENT_BYTES = 32 << 10
 SESSIONS_TO_A_PAGE = 250
@@ -22,26 +22,28 @@ _CURSOR = "after:"  # and the last id given, so that a page is right whatever ha
 _GROWTH_IN_RENDERING = 4
 
 
-async def list_resources(errand: Errand, params: types.PaginatedRequestParams) -> types.ListResourcesResult:
+async def list_resources(context: RequestContext, params: types.PaginatedRequestParams) -> types.ListResourcesResult:
     if params.cursor is not None and not params.cursor.startswith(_CURSOR):
         raise ToolError("invalid_argument", "the cursor is none that this server gave; list again without one")
     resources, after = [], (params.cursor or "").removeprefix(_CURSOR)
-    if not after and errand.may(FORMS["inventory"].tool):
+    if not after and context.may(FORMS["inventory"].tool):
         resources.append(_listed("inventory", "inventory", FORMS["inventory"].description))
     sessions = {}
-    if errand.may("telnet_list") and errand.may(FORMS["session"].tool):
-        with guarded(errand.new_call(), TOOLS["telnet_list"], errand.method):
-            sessions = {name: session for name, session in visible_sessions(errand.core, errand.caller) if name > after}
+    if context.may("telnet_list") and context.may(FORMS["session"].tool):
+        with guarded(context.new_call(), TOOLS["telnet_list"], context.method):
+            sessions = {
+                name: session for name, session in visible_sessions(context.core, context.caller) if name > after
+            }
     page = heapq.nsmallest(SESSIONS_TO_A_PAGE, sessions)
     for name in page:
-        place = place_of(sessions[name])
+        place = endpoint_of(sessions[name])
         resources.append(_listed("session", name, f"Recent text from {place}.", session_id=name))
         resources.append(_listed("screen", f"{name} screen", f"The screen of {place}.", session_id=name))
     next_cursor = _CURSOR + page[-1] if len(sessions) > len(page) else None
     return types.ListResourcesResult(resources=resources, next_cursor=next_cursor)
 
 
-async def list_templates(errand: Errand, _: types.PaginatedRequestParams) -> types.ListResourceTemplatesResult:
+async def list_templates(context: RequestContext, _: types.PaginatedRequestParams) -> types.ListResourceTemplatesResult:
     templates = [
         types.ResourceTemplate(
             name=kind,
@@ -51,18 +53,18 @@ async def list_templates(errand: Errand, _: types.PaginatedRequestParams) -> typ
             mime_type=form.mime_type,
         )
         for kind, form in FORMS.items()
-        if "{" in form.template and errand.may(form.tool)
+        if "{" in form.template and context.may(form.tool)
     ]
     return types.ListResourceTemplatesResult(resource_templates=templates)
 
 
-async def read_resource(errand: Errand, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
-    return types.ReadResourceResult(contents=[await contents_of(errand, params.uri)])
+async def read_resource(context: RequestContext, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
+    return types.ReadResourceResult(contents=[await contents_of(context, params.uri)])
 
 
-async def contents_of(errand: Errand, uri: str) -> types.TextResourceContents:
+async def contents_of(context: RequestContext, uri: str) -> types.TextResourceContents:
     kind, values = address_of(uri)
-    held = await _READERS[kind](errand, **values)
+    held = await _READERS[kind](context, **values)
     if isinstance(held, Screen):
         text, meta = held.text, msgspec.to_builtins({"cursor": Cursor(*held.cursor), "highlighted": held.highlighted})
     else:
@@ -83,29 +85,31 @@ def _listed(kind: Kind, name: str, description: str, **values: str) -> types.Res
     )
 
 
-async def _recent_text(errand: Errand, session_id: str) -> str:
+async def _recent_text(context: RequestContext, session_id: str) -> str:
     most = RECENT_BYTES * _GROWTH_IN_RENDERING
-    return str((await errand.use("telnet_history", session_id=session_id, start=-RECENT_BYTES, max_bytes=most))["text"])
+    return str(
+        (await context.use("telnet_history", session_id=session_id, start=-RECENT_BYTES, max_bytes=most))["text"]
+    )
 
 
-async def _screen(errand: Errand, session_id: str) -> Screen:
-    with guarded(call := errand.new_call(), TOOLS[FORMS["screen"].tool], errand.method):
+async def _screen(context: RequestContext, session_id: str) -> Screen:
+    with guarded(call := context.new_call(), TOOLS[FORMS["screen"].tool], context.method):
         return await draw_screen(call, find(call, session_id), DrawScreen())
 
 
-async def _inventory(errand: Errand) -> str:
-    devices = (await errand.use("telnet_devices"))["devices"]
+async def _inventory(context: RequestContext) -> str:
+    devices = (await context.use("telnet_devices"))["devices"]
     for device in devices:
         del device["in_use"]  # without it the resource never changes, so a client's copy stays true
     return _as_json({"devices": devices})
 
 
-async def _schema(errand: Errand, db_path: str) -> str:
-    return str((await errand.use("sqlite_meta", db_path=db_path, command=".schema")).get("sql", ""))
+async def _schema(context: RequestContext, db_path: str) -> str:
+    return str((await context.use("sqlite_meta", db_path=db_path, command=".schema")).get("sql", ""))
 
 
-async def _table(errand: Errand, db_path: str, table: str) -> str:
-    return _as_json(await errand.use("sqlite_describe_table", db_path=db_path, table=table))
+async def _table(context: RequestContext, db_path: str, table: str) -> str:
+    return _as_json(await context.use("sqlite_describe_table", db_path=db_path, table=table))
 
 
 def _as_json(value: dict[str, Any]) -> str:

@@ -12,19 +12,19 @@ from typing import Any
 import mcp_types as types
 import trio
 
+from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.actors.session import Session
 from keepline.supervisor.core import Core
-from keepline.supervisor.events import SessionEvent
 from keepline.supervisor.frontend.addresses import FORMS, parse_uri
-from keepline.supervisor.frontend.client_log import LOG_METHOD, MOST_WAITING_MESSAGES, Earshot, log_message
-from keepline.supervisor.frontend.errands import Errand
+from keepline.supervisor.frontend.client_log import LOG_METHOD, MOST_WAITING_MESSAGES, EventFilter, log_message
+from keepline.supervisor.frontend.request_context import RequestContext
 from keepline.supervisor.frontend.resources import address_of
+from keepline.supervisor.runtime.events import SessionEvent
+from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.pipeline import guarded
 from keepline.supervisor.tools.reading import wait_for_output
 from keepline.supervisor.tools.sessions import key_of, look_up
-from keepline.supervisor.tools.table import TOOLS
 
 QUIET_S = 0.25  # between two notifications of the same thing
 SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
@@ -44,7 +44,7 @@ class Feed:
         self._caller = caller
         self._notify = notify
         self._tells_of_list = tells_of_list and caller.may_call("telnet_list", is_read_only=True)
-        self._earshot = Earshot(core, caller)
+        self._event_filter = EventFilter(core, caller)
         self._followed: dict[_Key, set[str]] = {}
         self._subscriptions = 0
         self._watchers: dict[_Key, trio.CancelScope] = {}
@@ -58,10 +58,10 @@ class Feed:
         for scope in filter(None, [self._sender, *self._watchers.values()]):
             scope.cancel()
 
-    def subscribe(self, errand: Errand, uri: str) -> None:
+    def subscribe(self, context: RequestContext, uri: str) -> None:
         """It follows an id, so also a session that has yet to open, or that takes a closed one's place."""
         kind, values = address_of(uri)
-        with guarded(call := errand.new_call(), TOOLS[FORMS[kind].tool], errand.method):
+        with guarded(call := context.new_call(), TOOLS[FORMS[kind].tool], context.method):
             if kind == "inventory":  # fixed for as long as the server runs
                 return
             if "session_id" not in values:
@@ -91,7 +91,7 @@ class Feed:
                 self._stop_watching(key)
 
     def _hear(self, event: SessionEvent) -> None:
-        if not self._earshot.reaches(event):
+        if not self._event_filter.reaches(event):
             return
         if (message := log_message(self._caller, event, self.log_level)) and self._has_room_for_a_log_message():
             self._post(next(self._log_numbers), LOG_METHOD, message)
@@ -147,7 +147,7 @@ class Feed:
             self._sender = None
 
 
-async def listen(errand: Errand, wanted: types.SubscriptionFilter, request_id: object, notify: Notify) -> None:
+async def listen(context: RequestContext, wanted: types.SubscriptionFilter, request_id: object, notify: Notify) -> None:
     """Serves one `subscriptions/listen` until it is cancelled. What the caller may not follow is not acknowledged."""
     stamp, acknowledged = {"_meta": {SUBSCRIPTION_ID: request_id}}, trio.Event()
 
@@ -155,12 +155,12 @@ async def listen(errand: Errand, wanted: types.SubscriptionFilter, request_id: o
         await acknowledged.wait()
         await notify(method, params | stamp)
 
-    feed = Feed(errand.core, errand.caller, notify_stamped, tells_of_list=bool(wanted.resources_list_changed))
+    feed = Feed(context.core, context.caller, notify_stamped, tells_of_list=bool(wanted.resources_list_changed))
     with contextlib.closing(feed):
-        uris, most = [], _URIS_TO_A_SESSION * errand.core.config.keys.telnet.max_sessions
+        uris, most = [], _URIS_TO_A_SESSION * context.core.config.keys.telnet.max_sessions
         for uri in list(dict.fromkeys(wanted.resource_subscriptions or ()))[:most]:
             with contextlib.suppress(ToolError):
-                feed.subscribe(errand, uri)
+                feed.subscribe(context, uri)
                 uris.append(uri)
             await trio.lowlevel.checkpoint()
         honoured = {

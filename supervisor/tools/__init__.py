@@ -1,5 +1,5 @@
 """The tools, and the one path that every call takes, whichever transport it came by.
 
-`table` has a row for each tool, `pipeline` decodes, authorises, routes and audits, and the rest are the functions
-that the rows name. To add a tool, write its structs in `keepline.protocol`, a function here, and a row.
+`pipeline` decodes, authorises, routes and audits, `table` binds each tool of `keepline.protocol.catalogue` to its
+function, and the rest are those functions and their guards. It may import `core` and the layers below.
 """

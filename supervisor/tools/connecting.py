@@ -17,13 +17,13 @@ from keepline.protocol.telnet import (
     check_credential,
 )
 from keepline.protocol.times import iso_time
-from keepline.supervisor.actors.failed_connects import FailedConnects
-from keepline.supervisor.actors.lifetime import is_worth_retrying, pauses
-from keepline.supervisor.actors.seats import Attempt, Place, Seat
-from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.inventory import SECRET_NAMES, Device, no_such_device
+from keepline.supervisor.sessions.failed_connects import FailedConnects
+from keepline.supervisor.sessions.leases import Attempt, Lease, QueueTicket
+from keepline.supervisor.sessions.lifetime import is_worth_retrying, pauses
+from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.call import Call
-from keepline.supervisor.tools.sessions import place_of
+from keepline.supervisor.tools.sessions import endpoint_of
 
 _AS_GIVEN = [name for name in Connect.__struct_fields__ if name in Settings.__struct_fields__]
 _LONGEST_RETRY_PAUSE_S = 2
@@ -36,11 +36,11 @@ async def connect(call: Call, request: Connect) -> ConnectResult:
             "invalid_argument", "a device's secrets go to its stored address only; give device without port"
         )
     devices = select_devices(call, request.device) if request.device else []
-    place = Place(call.owner, request.session_id, [device.name for device in devices])
-    with call.core.seats.attempting(place) as attempt:
+    ticket = QueueTicket(call.owner, request.session_id, [device.name for device in devices])
+    with call.core.leases.attempting(ticket) as attempt:
         session, login = await open_session(call, request, devices, attempt=attempt)
     settings = session.settings
-    call.target = f"{settings.name} ({place_of(session)})"
+    call.target = f"{settings.name} ({endpoint_of(session)})"
     result = ConnectResult(settings.name, settings.host, settings.port, iso_time(settings.opened_at), settings.device)
     if login:
         result.output, result.prompt, result.platform = login.output, login.prompt, login.platform
@@ -57,7 +57,7 @@ async def list_devices(call: Call, request: ListDevices) -> ListDevicesResult:
                 port=device.connect.port,
                 platform=device.connect.platform,
                 groups=device.groups,
-                in_use=call.core.seats.in_use(device),
+                in_use=call.core.leases.in_use(device),
                 max_sessions=device.max_sessions,
             )
             for device in _usable(call)
@@ -81,63 +81,63 @@ async def open_session(
     request: Connect,
     devices: Sequence[Device],
     fleet: str | None = None,
-    seat_wait_s: float = 0,
+    lease_wait_s: float = 0,
     attempt: Attempt | None = None,
 ) -> tuple[Session, LoginResult | None]:
     """Opens a session on one of `devices`, or else on the request's host, trying for as long as `wait_s` allows.
 
-    Of `request`, the arguments in `call.given` take the place of a device's own. `seat_wait_s` is patience with
+    Of `request`, the arguments in `call.given` take the place of a device's own. `lease_wait_s` is patience with
     a device that is busy, and not with one that is down.
     """
     core, caller = call.core, call.caller
     first = _merged(call, request, devices[0] if devices else None)
     name = _name(call, first.session_id if len(devices) <= 1 and not fleet else request.session_id)
-    deadline, seat = trio.current_time() + first.wait_s, None
+    deadline, lease = trio.current_time() + first.wait_s, None
     with core.registry.reserving(
         caller.owner, name, None if caller.is_local else core.config.keys.limits.token_sessions
     ):
         try:
             if devices:
                 call.report(f"waiting for a turn on {request.device}")
-                seat = await core.seats.take(devices, max(first.wait_s, seat_wait_s), attempt)
+                lease = await core.leases.take(devices, max(first.wait_s, lease_wait_s), attempt)
             backoff, untried = pauses(min(_LONGEST_RETRY_PAUSE_S, core.config.keys.telnet.max_backoff_s)), list(devices)
             failures = FailedConnects(core.session_events)
             while True:
-                settings, secrets = await _prepare(call, request, seat.device if seat else None, name)
+                settings, secrets = await _prepare(call, request, lease.device if lease else None, name)
                 settings.fleet = fleet
                 try:
                     session, login = await core.registry.open(settings, secrets)
                     break
                 except ToolError as error:
                     may_retry, left_s = is_worth_retrying(error), deadline - trio.current_time()
-                    other = _next_member(call, seat, untried) if seat and may_retry else None
+                    other = _next_member(call, lease, untried) if lease and may_retry else None
                     is_last = not other and (not may_retry or left_s <= 0)
                     failures.note(settings, error, is_last=is_last)
                     if is_last:
                         raise
                     if other:
-                        seat = other
+                        lease = other
                         continue
                     call.report(f"still trying: {error.message}")
                     untried = list(devices)
                     await trio.sleep(min(next(backoff), left_s))
-            session.seat, seat = seat, None
+            session.lease, lease = lease, None
             core.registry.admit(session, "connected to")
             return session, login
         finally:
-            if seat:
-                core.seats.release(seat)
+            if lease:
+                core.leases.release(lease)
 
 
 def _usable(call: Call) -> list[Device]:
     return [device for device in call.core.config.inventory.devices.values() if call.caller.may_use(device)]
 
 
-def _next_member(call: Call, seat: Seat, untried: list[Device]) -> Seat | None:
+def _next_member(call: Call, lease: Lease, untried: list[Device]) -> Lease | None:
     """Moves from a member of a group that is down to another that is free."""
-    untried[:] = [device for device in untried if device is not seat.device]
-    if other := call.core.seats.take_free(untried):
-        call.core.seats.release(seat)
+    untried[:] = [device for device in untried if device is not lease.device]
+    if other := call.core.leases.take_free(untried):
+        call.core.leases.release(lease)
     return other
 
 
@@ -170,7 +170,7 @@ async def _prepare(call: Call, request: Connect, device: Device | None, session_
     )
     settings.connect_timeout_s = merged.timeout_s
     settings.idle_timeout_s = merged.idle_timeout_s or call.caller.idle_timeout_s
-    settings.host_fences = call.caller.host_fences(device)
+    settings.host_fences = call.caller.host_allowlists(device)
     # What the operator has chosen to record, a caller cannot turn off.
     if merged.record or config.keys.telnet.record or (device and device.connect.record):
         keys = config.keys.recording

@@ -10,8 +10,8 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export, Import
 from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import DatabaseCall, Insert, Transaction, Update
-from keepline.supervisor.actors.backlog import Job
-from keepline.supervisor.logs import printable
+from keepline.supervisor.processes.backlog import Job
+from keepline.supervisor.runtime.logs import printable
 from keepline.supervisor.tools.call import Call
 
 _SHOWN_CHARACTERS = 20_000
@@ -40,11 +40,11 @@ async def write_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
     except ToolError as error:
         if error.code != "declined" or allowed_rows is None:
             raise
-        rehearsal = error.details
-    # The yes is for what the rehearsal found: should the write have grown meanwhile, it is declined.
-    await call.confirm(_question(call, request, rehearsal))
-    confirmed_rows = None if rehearsal.get("unrehearsed") else max(allowed_rows, rehearsal.get("rows", 0))
-    return await write(confirmed_rows, may_drop=bool(rehearsal.get("drops")))
+        dry_run = error.details
+    # The yes is for what the dry run found: should the write have grown meanwhile, it is declined.
+    await call.confirm(_question(call, request, dry_run))
+    confirmed_rows = None if dry_run.get("unrehearsed") else max(allowed_rows, dry_run.get("rows", 0))
+    return await write(confirmed_rows, may_drop=bool(dry_run.get("drops")))
 
 
 async def _scope(call: Call, request: DatabaseCall) -> PathScope:
@@ -71,16 +71,16 @@ def _in_words(request: DatabaseCall) -> str | None:
     return "; ".join(filter(None, [*parts, sql])) or None
 
 
-def _question(call: Call, request: DatabaseCall, rehearsal: dict[str, object]) -> str:
+def _question(call: Call, request: DatabaseCall, dry_run: dict[str, object]) -> str:
     shown = "\n".join(_spelled_out(msgspec.to_builtins(request)))
     if len(shown) > _SHOWN_CHARACTERS:
         shown = f"{shown[:_SHOWN_CHARACTERS]}\n… and {len(shown) - _SHOWN_CHARACTERS} more characters"
-    effects = ["It cannot be rehearsed, so its effect is unknown."] if rehearsal.get("unrehearsed") else []
-    if file := rehearsal.get("replaces"):
+    effects = ["It cannot be rehearsed, so its effect is unknown."] if dry_run.get("unrehearsed") else []
+    if file := dry_run.get("replaces"):
         effects.append(f"It replaces {file}, if that exists.")
-    if rehearsal.get("drops"):
+    if dry_run.get("drops"):
         effects.append("It drops part of the schema.")
-    if rows := rehearsal.get("rows"):
+    if rows := dry_run.get("rows"):
         effects.append(f"It updates or deletes {rows} rows.")
     lines = "\n".join(printable(line.expandtabs(4)) for line in shown.replace("\r\n", "\n").split("\n"))
     return f"Allow {call.tool} on {printable(call.target or '')}?\n{' '.join(effects)}\n\n{lines}"

@@ -9,7 +9,7 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.telnet import NAME_PATTERN
 from keepline.protocol.text import History, HistoryResult, ReadHistory
 from keepline.supervisor.access.secrecy import without_secrets, without_settings_of_secrets
-from keepline.supervisor.actors.backlog import Job
+from keepline.supervisor.processes.backlog import Job
 from keepline.supervisor.tools.call import Call, ClientRefused
 from keepline.supervisor.tools.connecting import recording_folder
 from keepline.supervisor.tools.reading import most_bytes, on_memory

@@ -5,7 +5,7 @@ import msgspec
 from keepline.protocol.dialogue import RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.text import Parse, Parsed
-from keepline.supervisor.actors.backlog import Job
+from keepline.supervisor.processes.backlog import Job
 from keepline.supervisor.tools.call import Call
 
 _PARSE_S = 120  # it includes the wait behind the rest of a fleet

@@ -7,15 +7,16 @@ from typing import Any
 
 import msgspec
 
+from keepline.protocol.catalogue import TOOLS, Tool
 from keepline.protocol.errors import ToolError
 from keepline.protocol.times import iso_time
 from keepline.supervisor.access.audit import AUDIT_VERSION, MAX_TEXT_CHARACTERS, AuditRecord
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.actors.spawner import exhaustion
-from keepline.supervisor.decoding import decode
-from keepline.supervisor.events import log
+from keepline.supervisor.runtime.decoding import decode
+from keepline.supervisor.runtime.events import log
+from keepline.supervisor.runtime.system_limits import exhaustion
 from keepline.supervisor.tools.call import Call, InputRequired
-from keepline.supervisor.tools.table import TOOLS, Tool
+from keepline.supervisor.tools.table import FUNCTIONS
 
 _WAITS = ("timeout_s", "wait_s", "login_timeout_s")
 _encode = msgspec.json.Encoder().encode
@@ -32,7 +33,7 @@ def tools_of(caller: Caller) -> list[Tool]:
 async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> bytes:
     """The result, as JSON. Raises `ToolError`.
 
-    Nothing here waits before the tool's function runs, so calls reach their lanes in the order they were started.
+    Nothing here waits before the tool's function runs, so calls reach their queues in the order they were started.
     """
     limits = call.core.config.keys.limits
     call.given = [name for name, value in arguments.items() if value is not None]
@@ -44,7 +45,7 @@ async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> bytes:
         for name in _WAITS:
             if name in call.given and getattr(decoded, name) > limits.wait_s:
                 raise ToolError("limit_exceeded", f"{name} may be at most {limits.wait_s:g} s (limits.wait_s)")
-        result = _encode(await tool.function(call, decoded))
+        result = _encode(await FUNCTIONS[tool.name](call, decoded))
         if len(result) > limits.result_bytes:
             message = f"the result has {len(result)} bytes, over {limits.result_bytes} (limits.result_bytes)"
             raise ToolError("limit_exceeded", f"{message}; ask for less")

@@ -11,9 +11,8 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.session import Watch
 from keepline.protocol.telnet import Read, ReadClosed, ReadClosedResult, ReadResult
 from keepline.protocol.text import Cursor, DrawScreen, Screen
-from keepline.supervisor.actors.backlog import Job
-from keepline.supervisor.actors.keeper import NoWorker
-from keepline.supervisor.actors.session import Session
+from keepline.supervisor.processes.backlog import Job
+from keepline.supervisor.sessions.session import NoWorker, Session
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.sessions import find
 

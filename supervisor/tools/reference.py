@@ -1,4 +1,4 @@
-"""Writes the manual's tool reference from the tool table: `python -m keepline.supervisor.tools.reference docs`.
+"""Writes the manual's tool reference from the catalogue: `python -m keepline.supervisor.tools.reference docs`.
 
 Only the part of each page below its marker is written; what stands above it is kept.
 """
@@ -8,14 +8,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from keepline.protocol.catalogue import TOOLS
 from keepline.supervisor.tools.schemas import Schema, describe
-from keepline.supervisor.tools.table import TOOLS
 
 MARKER = "<!-- The rest of this page is generated from the tool table. -->\n"
 
 
 def reference(words: dict[str, str]) -> str:
-    """`words` translates what the table says in English; what it lacks is left as it is."""
+    """`words` translates what the catalogue says in English; what it lacks is left as it is."""
 
     def said(english: str) -> str:
         return words.get(english, english)

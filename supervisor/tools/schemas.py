@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec import NODEFAULT, inspect
 
-from keepline.supervisor.decoding import bare, type_info
-from keepline.supervisor.tools.table import Tool
+from keepline.protocol.catalogue import Tool
+from keepline.supervisor.runtime.decoding import bare, type_info
 
 Schema = dict[str, Any]
 

@@ -6,8 +6,8 @@ from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.telnet import Disconnect, DisconnectResult, ListSessions, ListSessionsResult, SessionSummary
 from keepline.protocol.times import iso_time
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.actors.session import Session
 from keepline.supervisor.core import Core
+from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.call import Call
 
 
@@ -32,7 +32,7 @@ def look_up(call: Call, session_id: str) -> Session | None:
     session = call.core.registry.sessions.get(key_of(call.caller, session_id))
     if not session or not call.caller.may_see(session.settings):
         return None
-    call.target = f"{session_id} ({place_of(session)})"
+    call.target = f"{session_id} ({endpoint_of(session)})"
     return session
 
 
@@ -48,7 +48,7 @@ def not_found(call: Call, session_id: str) -> ToolError:
     return ToolError("session_not_found", f'there is no session "{session_id[:200]}"{hint}')
 
 
-def place_of(session: Session) -> str:
+def endpoint_of(session: Session) -> str:
     settings = session.settings
     return f"{settings.device}, " * bool(settings.device) + f"{settings.host} port {settings.port}"
 

@@ -8,7 +8,7 @@ import trio
 
 from keepline.protocol.status import CancelQuery, CancelQueryResult, PoolWorker, Status, StatusResult
 from keepline.supervisor import VERSION
-from keepline.supervisor.actors.backlog import Job
+from keepline.supervisor.processes.backlog import Job
 from keepline.supervisor.tools.call import Call
 
 _SHOWN_SQL_CHARACTERS = 500

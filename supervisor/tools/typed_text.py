@@ -8,7 +8,7 @@ from keepline.protocol.dialogue import Answer
 from keepline.protocol.errors import ToolError
 from keepline.protocol.platforms import Platform, builtin_platforms
 from keepline.supervisor.access.audit import MAX_TEXT_CHARACTERS
-from keepline.supervisor.access.lines import Stroke, confirm_rule, strokes_of
+from keepline.supervisor.access.lines import Input, confirm_rule, inputs_of
 from keepline.supervisor.access.password_prompts import asks_for_password, is_password_prompt
 from keepline.supervisor.access.secrecy import (
     HIDDEN,
@@ -17,8 +17,8 @@ from keepline.supervisor.access.secrecy import (
     is_plain_text,
     without_settings_of_secrets,
 )
-from keepline.supervisor.actors.session import Session
 from keepline.supervisor.config.keys import Role
+from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.call import InputRequired
 from keepline.supervisor.tools.unfinished_line import REFUSALS, typing_count, unfinished_line
 
@@ -33,33 +33,33 @@ class TypedText:
         self,
         session: Session | None,
         roles: Sequence[Role],
-        lines: list[Stroke],
+        lines: list[Input],
         answers: Sequence[Answer],
         mask: Callable[[str], str],
         *,
         is_secret: bool = False,
     ) -> None:
         """`mask` hides the secrets that Keepline holds. A fleet run has no session yet."""
-        self.strokes = list(lines)
+        self.inputs = list(lines)
         self._session = session
         self._roles = roles
         self._line_count = len(lines)
         self._mask = mask
         self._is_secret = is_secret
         self._asked_after: int | None = None  # the typing count when a password prompt was seen
-        # Both are indexes into `strokes`.
+        # Both are indexes into `inputs`.
         self._passwords = {0} if is_secret else set()
         self._suspects = {index for index, line in enumerate(lines[:-1], 1) if brings_a_password_prompt(line.text)}
         for answer in answers:
-            first = len(self.strokes)
-            self.strokes += strokes_of(answer.send, answer.key)
+            first = len(self.inputs)
+            self.inputs += inputs_of(answer.send, answer.key)
             if expects_a_password_prompt(answer.expect):
                 (self._passwords if is_plain_text(answer.expect) else self._suspects).add(first)
 
     @contextmanager
     def in_order(self) -> Iterator[None]:
         """Goes around the whole call, since a password can be sent straight after `enable`, before the device asks."""
-        session, lines = self._session, self.strokes[: self._line_count]
+        session, lines = self._session, self.inputs[: self._line_count]
         if not session or session.is_closed or not lines:
             yield
             return
@@ -98,16 +98,16 @@ class TypedText:
         elif failed_line and failed_line < self._line_count and is_password_prompt(prompt):
             self._passwords.add(failed_line)
 
-    def masked(self) -> list[Stroke]:
+    def masked(self) -> list[Input]:
         """The lines, without the answers, to be remembered if they stay unfinished."""
         return [
             line if line.is_entered else self._shown(index, self._passwords | self._suspects)
-            for index, line in enumerate(self.strokes[: self._line_count])
+            for index, line in enumerate(self.inputs[: self._line_count])
         ]
 
-    def for_a_person(self) -> list[Stroke]:
+    def for_a_person(self) -> list[Input]:
         """A mere suspicion hides no line that needs the yes."""
-        harmless = {index for index in self._suspects if confirm_rule(self._roles, self.strokes[index].text) is None}
+        harmless = {index for index in self._suspects if confirm_rule(self._roles, self.inputs[index].text) is None}
         return self._labelled(self._passwords | harmless)
 
     def for_the_log(self) -> str | None:
@@ -115,20 +115,20 @@ class TypedText:
         kept = 2 * MAX_TEXT_CHARACTERS
         return without_settings_of_secrets(text[:kept]) + text[kept:] or None
 
-    def _labelled(self, hidden: set[int]) -> list[Stroke]:
+    def _labelled(self, hidden: set[int]) -> list[Input]:
         """A caller can make any line look like a password, so what is hidden still names the rule that it matches."""
-        strokes = []
-        for index, stroke in enumerate(self.strokes):
+        inputs = []
+        for index, entry in enumerate(self.inputs):
             shown = self._shown(index, hidden)
             label = " (secret)" if self._is_secret and index == 0 else ""
-            if shown != stroke and (rule := confirm_rule(self._roles, stroke.text)):
+            if shown != entry and (rule := confirm_rule(self._roles, entry.text)):
                 label += f" (masked; it matches {rule})"
-            strokes.append(shown._replace(text=shown.text + label) if label else shown)
-        return strokes
+            inputs.append(shown._replace(text=shown.text + label) if label else shown)
+        return inputs
 
-    def _shown(self, index: int, hidden: set[int]) -> Stroke:
-        text, is_entered, key = self.strokes[index]
-        return Stroke(HIDDEN, is_entered) if text and index in hidden else Stroke(self._mask(text), is_entered, key)
+    def _shown(self, index: int, hidden: set[int]) -> Input:
+        text, is_entered, key = self.inputs[index]
+        return Input(HIDDEN, is_entered) if text and index in hidden else Input(self._mask(text), is_entered, key)
 
 
 def is_at_password_prompt(session: Session, platforms: Mapping[str, Platform]) -> bool:

@@ -10,15 +10,14 @@ from keepline.protocol.dialogue import Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Send
-from keepline.supervisor.access.lines import EXIT_CHECK, Stroke, login_stroke, needing_a_yes, strokes_of, strokes_of_run
+from keepline.supervisor.access.lines import EXIT_CHECK, Input, inputs_of, inputs_of_run, login_input, needing_a_yes
 from keepline.supervisor.access.secrecy import HIDDEN, without_secrets
-from keepline.supervisor.actors.keeper import NoWorker
-from keepline.supervisor.actors.session import Session
-from keepline.supervisor.logs import printable
+from keepline.supervisor.runtime.logs import printable
+from keepline.supervisor.sessions.session import NoWorker, Session
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.parsing import add_parsed
 from keepline.supervisor.tools.reading import consume, most_bytes, with_gap
-from keepline.supervisor.tools.sessions import find, place_of
+from keepline.supervisor.tools.sessions import endpoint_of, find
 from keepline.supervisor.tools.typed_text import TypedText
 from keepline.supervisor.tools.unfinished_line import Typing, unfinished_line
 
@@ -80,8 +79,8 @@ async def _run_guarded(call: Call, session: Session, request: Run, text: TypedTe
     return reply
 
 
-async def confirm_strokes(call: Call, place: str, strokes: Sequence[Stroke], already: str = "") -> None:
-    lines = "\n".join(printable(str(stroke)) for stroke in strokes)
+async def confirm_inputs(call: Call, place: str, inputs: Sequence[Input], already: str = "") -> None:
+    lines = "\n".join(printable(str(entry)) for entry in inputs)
     before = f"\n\nAlready on the line: {printable(already)}" if already else ""
     await call.confirm(f"Allow {call.tool} to type this on {place}?\n\n{lines}{before}")
 
@@ -97,15 +96,15 @@ class _Ending(msgspec.Struct):
 
 def _text_of(call: Call, session: Session, request: Send | Run) -> TypedText:
     if isinstance(request, Send):
-        lines, answers = strokes_of(request.command, request.key, enter=request.enter), None
+        lines, answers = inputs_of(request.command, request.key, enter=request.enter), None
     else:
-        lines, answers = strokes_of_run(request.command, request.key, None), request.answers
+        lines, answers = inputs_of_run(request.command, request.key, None), request.answers
     mask = partial(without_secrets, secrets=msgspec.structs.astuple(session.secrets))
     text = TypedText(session, call.caller.roles, lines, answers or (), mask, is_secret=request.secret)
     if isinstance(request, Run) and request.login:
-        text.strokes.append(login_stroke(session.settings.username))
+        text.inputs.append(login_input(session.settings.username))
     if isinstance(request, Run) and request.check_exit:
-        text.strokes.append(EXIT_CHECK)
+        text.inputs.append(EXIT_CHECK)
     return text
 
 
@@ -114,9 +113,9 @@ async def _guard(call: Call, session: Session, text: TypedText) -> str | None:
     onto = unfinished_line(session)
     text.look_at_the_prompt(call.core.config.platforms)
     call.text = text.for_the_log()
-    if needing_a_yes(call.caller.roles, text.strokes, session.settings.encoding, half_typed=onto is not None):
-        place = f"session {session.settings.name} ({place_of(session)})"
-        await confirm_strokes(call, place, text.for_a_person(), onto or "")
+    if needing_a_yes(call.caller.roles, text.inputs, session.settings.encoding, half_typed=onto is not None):
+        place = f"session {session.settings.name} ({endpoint_of(session)})"
+        await confirm_inputs(call, place, text.for_a_person(), onto or "")
     return onto
 
 
@@ -125,7 +124,7 @@ def _guard_again(call: Call, session: Session, text: TypedText, onto: str | None
     if text.look_at_the_prompt(call.core.config.platforms):
         call.text = text.for_the_log()
     if unfinished_line(session) != onto and needing_a_yes(
-        call.caller.roles, text.strokes, session.settings.encoding, half_typed=True
+        call.caller.roles, text.inputs, session.settings.encoding, half_typed=True
     ):
         raise ToolError("declined", "another call typed on this line meanwhile, so nothing was typed; call again")
 

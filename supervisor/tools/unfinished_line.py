@@ -5,8 +5,8 @@ from weakref import WeakKeyDictionary
 
 from keepline.protocol.dialogue import Answer
 from keepline.protocol.errors import ToolError
-from keepline.supervisor.access.lines import Stroke, strokes_of
-from keepline.supervisor.actors.session import Session
+from keepline.supervisor.access.lines import Input, inputs_of
+from keepline.supervisor.sessions.session import Session
 
 _REMEMBERED_CHARACTERS = 1000
 _UNKNOWN = "(unknown)"
@@ -35,7 +35,7 @@ class Typing:
     def __init__(
         self,
         session: Session,
-        lines: Sequence[Stroke],
+        lines: Sequence[Input],
         answers: Sequence[Answer] = (),
         *,
         may_be_cut: bool,
@@ -43,7 +43,7 @@ class Typing:
     ) -> None:
         self._session = session
         self._lines = lines
-        self._answers = [strokes_of(answer.send, answer.key) for answer in answers]
+        self._answers = [inputs_of(answer.send, answer.key) for answer in answers]
         self._may_be_cut = may_be_cut
         self._checks_exit = checks_exit
         self._is_done = False
@@ -52,8 +52,8 @@ class Typing:
         session = self._session
         self._before, self._sent_before = unfinished_line(session), 0 if session.is_closed else session.ring.sent_bytes
         self._count = _typing_counts[session] = typing_count(session) + 1
-        possible = [*self._lines, *(stroke for answer in self._answers for stroke in answer)]
-        self._meanwhile = self._leave(self._before, (stroke for stroke in possible if not stroke.ends_the_line))
+        possible = [*self._lines, *(entry for answer in self._answers for entry in answer)]
+        self._meanwhile = self._leave(self._before, (entry for entry in possible if not entry.ends_the_line))
         return self
 
     def __exit__(self, kind: object, error: object, _: object) -> None:
@@ -68,7 +68,7 @@ class Typing:
             if is_untouched and unfinished_line(self._session) == self._meanwhile:
                 self._leave(self._before, ())
         elif self.is_cut_short():
-            self._leave(unfinished_line(self._session), [Stroke(_UNKNOWN, is_entered=False)])
+            self._leave(unfinished_line(self._session), [Input(_UNKNOWN, is_entered=False)])
 
     def is_cut_short(self) -> bool:
         """Whether the typing may have stopped in mid-line."""
@@ -86,21 +86,19 @@ class Typing:
         self._is_done = True
         if not self._sent_bytes():
             return
-        answers = [stroke for index in answered for stroke in self._answers[index]]
+        answers = [entry for index in answered for entry in self._answers[index]]
         if (now := unfinished_line(self._session)) == self._meanwhile:
             self._leave(self._before, [*(() if may_be_erased else self._lines), *answers])
         else:  # another call typed too, in an order that is not known
-            self._leave(now, (stroke for stroke in answers if not stroke.ends_the_line))
+            self._leave(now, (entry for entry in answers if not entry.ends_the_line))
 
     def _sent_bytes(self) -> int:
         return 0 if self._session.is_closed else self._session.ring.sent_bytes - self._sent_before
 
-    def _leave(self, line: str | None, strokes: Iterable[Stroke]) -> str | None:
-        for stroke in strokes:
+    def _leave(self, line: str | None, inputs: Iterable[Input]) -> str | None:
+        for entry in inputs:
             line = (
-                None
-                if stroke.ends_the_line
-                else ((line or "") + (stroke.text or str(stroke)))[-_REMEMBERED_CHARACTERS:]
+                None if entry.ends_the_line else ((line or "") + (entry.text or str(entry)))[-_REMEMBERED_CHARACTERS:]
             )
         if self._session.phase == "active":
             self._session.unfinished_line, self._session.ring.half_typed = line or "", line is not None

@@ -74,7 +74,7 @@ def test_the_sdks_client_is_not_imported_until_it_is_asked_for():
 import sys
 from keepline.supervisor.cli.sdk_import import defer_sdk_front_pages
 defer_sdk_front_pages()
-import keepline.supervisor.frontend.streams
+import keepline.supervisor.transports.streams
 print("mcp.client" in sys.modules)
 from mcp import Client
 from mcp.server import MCPServer

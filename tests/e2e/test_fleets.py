@@ -347,7 +347,7 @@ def test_no_secret_reaches_the_table_or_the_audit_log(lab, fleet, db):
     assert json.loads(record)["text"] == "set **********\n********"
 
 
-def test_a_roles_fences_hold_for_every_device_command_answer_and_path(lab, fleet, db):
+def test_a_roles_allowlists_hold_for_every_device_command_answer_and_path(lab, fleet, db):
     noc = lab.home.launch("relay", "--role", "noc")
     for wrong in (
         {"devices": ["r", "single"]},

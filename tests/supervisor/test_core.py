@@ -8,10 +8,10 @@ import trio
 from keepline.protocol.messages import JobLimits
 from keepline.protocol.text import SweepRecordings
 from keepline.supervisor import core as core_module
-from keepline.supervisor.actors.backlog import Housekeeping, Job
-from keepline.supervisor.actors.launch import launch_spawner
 from keepline.supervisor.config.loading import load_config
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.processes.backlog import Housekeeping, Job
+from keepline.supervisor.processes.launch import launch_spawner
+from keepline.supervisor.runtime.folders import StateFolder
 from support.waiting import eventually, is_alive
 
 

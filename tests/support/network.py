@@ -12,7 +12,7 @@ import wsproto
 from wsproto import events
 
 from keepline.supervisor.access.tokens import add_token, revoke_token
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.runtime.folders import StateFolder
 from support.client import MODERN, PATIENCE_S, Client
 from support.waiting import free_port
 

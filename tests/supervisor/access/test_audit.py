@@ -7,7 +7,7 @@ import pytest
 
 from keepline.supervisor.access.audit import AuditLog, AuditRecord, audit_files
 from keepline.supervisor.config.keys import AuditKeys
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.runtime.folders import StateFolder
 
 KEYS = AuditKeys(max_bytes=1024, keep_files=3)
 

@@ -3,7 +3,7 @@ import pytest
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import token_caller
 from keepline.supervisor.config.loading import load_config
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.runtime.folders import StateFolder
 
 
 def test_a_tokens_client_roots_narrow_its_own_folder_and_never_widen_it(tmp_path):

@@ -22,7 +22,7 @@ def test_a_network_judges_the_address_and_a_glob_the_name(entry, name, address, 
     assert is_allowed(name, address, [[entry]]) is expected
 
 
-def test_every_fence_must_admit_it():
+def test_every_allowlist_must_admit_it():
     assert is_allowed("r1", "10.0.0.1", [])
     assert not is_allowed("r1", "10.0.0.1", [["10.0.0.0/8"], ["r2"]])
     assert not is_allowed("r1", "10.0.0.1", [[]])

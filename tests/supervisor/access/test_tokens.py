@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from keepline.supervisor.access.tokens import TokenError, add_token, digest, read_tokens, revoke_token
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.runtime.folders import StateFolder
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from keepline.supervisor.cli.options import Refusal
 from keepline.supervisor.cli.tokens import parse_expiry
+from keepline.supervisor.runtime.refusal import Refusal
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from keepline.supervisor.config.loading import ConfigError, load_config
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.runtime.folders import StateFolder
 
 CLEAN = '# 코어 라우터 설정입니다\n[sqlite]\nroots = ["data"]\n[devices.r1]\nhost = "192.0.2.1"\ngroups = ["core"]\n'
 

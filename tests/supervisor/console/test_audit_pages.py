@@ -7,7 +7,7 @@ from keepline.protocol.times import iso_time
 from keepline.supervisor.access.audit import AuditRecord
 from keepline.supervisor.console import audit_pages
 from keepline.supervisor.console.audit_pages import end_of, read_back
-from keepline.supervisor.console.charts import STEP_S, STEPS, Tally
+from keepline.supervisor.console.charts import STEP_S, STEPS, CallCounts
 
 
 def record(number, *, duration_s=0.0, outcome="ok"):
@@ -67,7 +67,7 @@ def test_a_period_counts_a_long_call_by_its_end(paths):
 
 
 def test_a_chart_counts_calls_and_finds_their_percentiles():
-    tally = Tally()
+    tally = CallCounts()
     for milliseconds in range(1, 101):
         tally.add(record(1000, duration_s=milliseconds / 1000, outcome="ok" if milliseconds % 10 else "timeout"))
     tally.known_since = 1000 - STEP_S

@@ -145,10 +145,10 @@ def test_it_takes_the_cookie_the_key_and_our_own_origin(sign_in, connect):
 
 
 def test_signing_out_ends_every_page_of_that_browser(sign_in, connect):
-    halves = sign_in()
-    one, other = connect(*halves), connect(*halves)
+    credentials = sign_in()
+    one, other = connect(*credentials), connect(*credentials)
     one.say("sign_out")
-    assert one.hear("reply") == other.ask("find_databases") == connect(*halves).welcome == 4401
+    assert one.hear("reply") == other.ask("find_databases") == connect(*credentials).welcome == 4401
 
 
 def test_wrong_requests_are_refused_and_nonsense_ends_the_connection(sign_in, connect):
@@ -195,11 +195,11 @@ def test_a_role_sees_only_its_own_sessions_and_records(daemon, device, sign_in, 
 def test_only_someone_who_may_decide_makes_a_call_wait_or_decides_it(daemon, device, sign_in, connect):
     careful = daemon.client(MODERN, role="careful")
     careful.connect(switch := device(router()), session_id="sw")
-    viewer, admin_halves = connect(*sign_in("--read-only")), sign_in()
+    viewer, admin_credentials = connect(*sign_in("--read-only")), sign_in()
     assert viewer.ask("telnet_send", session_id="sw", command="x")["error"]["code"] == "denied"
     assert "nobody can be asked" in careful.error("telnet_send", session_id="sw", command="reload")["message"]
 
-    admin = connect(*admin_halves)
+    admin = connect(*admin_credentials)
     call = careful.start("telnet_send", session_id="sw", command="reload")
     [waiting] = viewer.hear("approvals", lambda body: body["count"])["waiting"]
     assert not waiting["may_decide"]

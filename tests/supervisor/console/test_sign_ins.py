@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from keepline.supervisor.access.caller import Narrowing, local_caller
+from keepline.supervisor.access.caller import Restrictions, local_caller
 from keepline.supervisor.config.loading import load_config
 from keepline.supervisor.console.sign_ins import INVITATION_S, SIGN_IN_S, SignIns
-from keepline.supervisor.folders import StateFolder
+from keepline.supervisor.runtime.folders import StateFolder
 
 
 @pytest.fixture
@@ -17,8 +17,8 @@ def start(tmp_path):
     def start(config="[roles.noc]", **own_limits):
         (tmp_path / "config.toml").write_text(config)
         loaded = load_config(str(tmp_path / "config.toml"), StateFolder(str(tmp_path / "state")))
-        sign_ins = SignIns(loaded, Narrowing("/", **own_limits))
-        return sign_ins, lambda **limits: sign_ins.invite(local_caller(loaded, Narrowing("/", **limits), "socket"))
+        sign_ins = SignIns(loaded, Restrictions("/", **own_limits))
+        return sign_ins, lambda **limits: sign_ins.invite(local_caller(loaded, Restrictions("/", **limits), "socket"))
 
     return start
 
@@ -38,7 +38,7 @@ def test_an_invitation_works_once_and_not_for_long(start, monkeypatch):
     assert not sign_ins.redeem(late)
 
 
-def test_a_sign_in_needs_both_of_its_own_halves_and_expires(start, monkeypatch):
+def test_a_sign_in_needs_both_of_its_own_credentials_and_expires(start, monkeypatch):
     sign_ins, invite = start()
     ours, theirs = sign_ins.redeem(invite()), sign_ins.redeem(invite())
     assert sign_ins.find(ours.key, ["from another port", ours.cookie])
@@ -51,11 +51,11 @@ def test_a_sign_in_needs_both_of_its_own_halves_and_expires(start, monkeypatch):
 
 def test_the_file_is_private_versioned_and_holds_no_secret(start, tmp_path):
     sign_ins, invite = start()
-    halves = sign_ins.redeem(code := invite())
+    credentials = sign_ins.redeem(code := invite())
     file = tmp_path / "state" / "console.json"
     assert os.stat(file).st_mode & 0o777 == 0o600
     assert json.loads(file.read_text())["version"] == 1
-    assert not any(secret in file.read_text() for secret in (code, *halves))
+    assert not any(secret in file.read_text() for secret in (code, *credentials))
 
 
 def test_a_restart_keeps_a_sign_in_with_its_limits_and_not_one_that_ended(start, tmp_path):

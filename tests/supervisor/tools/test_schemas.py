@@ -2,8 +2,8 @@ import msgspec
 import pytest
 from jsonschema import Draft202012Validator
 
+from keepline.protocol.catalogue import TOOLS
 from keepline.supervisor.tools.schemas import describe
-from keepline.supervisor.tools.table import TOOLS
 
 
 def nested(schema):

@@ -1,0 +1,58 @@
+"""The queue for devices, on its way from one daemon to the next."""
+
+import contextlib
+import os
+import time
+from typing import Literal
+
+import msgspec
+import trio
+
+from keepline.supervisor.core import Core
+from keepline.supervisor.runtime.events import log
+from keepline.supervisor.sessions.leases import QueueTicket
+
+_KEPT_S = 30
+
+
+class _File(msgspec.Struct):
+    version: Literal[1]
+    kept_until: float
+    tickets: list[QueueTicket] = msgspec.field(name="places")  # as every release stores it
+
+
+def save_tickets(core: Core) -> None:
+    """Ends every `telnet_connect` in flight, with word to call again."""
+    try:
+        if tickets := core.leases.drain():
+            with open(_path(core), "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(msgspec.json.encode(_File(1, time.time() + _KEPT_S, tickets)))
+    except OSError as error:
+        log.warning("the calls that are queued for devices lose their places: %s", error)
+
+
+def restore_tickets(core: Core) -> None:
+    """After adoption, when it is known which devices are free, and before any call is taken."""
+    try:
+        with open(_path(core), "rb") as file:
+            os.unlink(file.name)
+            handed_on = msgspec.json.decode(file.read(), type=_File)
+    except FileNotFoundError:
+        return
+    except (OSError, ValueError) as error:
+        log.warning("the calls that were queued for devices lose their places: %s", error)
+        return
+    if (left_s := min(handed_on.kept_until - time.time(), _KEPT_S)) > 0:
+        for ticket in handed_on.tickets:
+            with contextlib.suppress(KeyError):  # the new config lacks one of its devices
+                core.leases.keep(ticket, [core.config.inventory.devices[name] for name in ticket.devices])
+        core.nursery.start_soon(_lapse, core, left_s)
+
+
+async def _lapse(core: Core, after_s: float) -> None:
+    await trio.sleep(after_s)
+    core.leases.drop_unclaimed()
+
+
+def _path(core: Core) -> str:
+    return os.path.join(core.config.state.path, "queue.json")

@@ -1,0 +1,203 @@
+"""The results table: its format, and writing to it through the SQLite pool."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from keepline.protocol.dialogue import LineWarning
+from keepline.protocol.errors import ToolError
+from keepline.protocol.fleet import RowStatus
+from keepline.protocol.messages import JobLimits
+from keepline.protocol.paths import PathScope
+from keepline.protocol.sqlite import (
+    DatabaseCall,
+    DescribeTable,
+    DescribeTableResult,
+    Execute,
+    Insert,
+    Query,
+    QueryResult,
+)
+from keepline.supervisor.processes.backlog import Job, Requester
+from keepline.supervisor.processes.pool import Pool
+
+TABLE_VERSION = 2
+# SQLite keeps a comment inside CREATE TABLE, and `user_version` belongs to whoever owns the rest of the file.
+_MARK = "keepline fleet results, version "
+_FIRST_COLUMNS = {
+    "run_id": "TEXT NOT NULL",
+    "device": "TEXT NOT NULL",
+    "host": "TEXT",
+    "platform": "TEXT",
+    "command": "TEXT NOT NULL",
+    "status": "TEXT NOT NULL",
+    "output": "TEXT",
+    "parsed": "TEXT",
+    "error": "TEXT",
+    "started_at": "TEXT",
+    "duration_s": "REAL",
+}
+_ADDED_COLUMNS = {"failed_line": "INTEGER", "exit_code": "INTEGER", "warnings": "TEXT"}  # by version 2
+_WRITE_S = 60
+_TRIES = 3
+PASSING_FAULTS = ("timeout", "database_busy", "worker_crashed")
+
+# A device's rows are stored in the order of its commands, so their count says which are missing.
+_FILL_IN = """
+INSERT INTO main.{table} (run_id, device, host, platform, command, status, error)
+SELECT :run_id, d.value ->> 0, d.value ->> 1, d.value ->> 2, c.value, :status, :error
+FROM json_each(:devices) AS d
+LEFT JOIN (SELECT device, count(*) AS n FROM main.{table} WHERE run_id = :run_id GROUP BY device) AS stored
+  ON stored.device = d.value ->> 0
+CROSS JOIN json_each(:commands) AS c
+WHERE c.key >= coalesce(stored.n, 0)
+"""
+
+
+class Row(Struct):
+    run_id: str
+    device: str
+    host: str
+    platform: str
+    command: str
+    status: RowStatus
+    output: str | None = None
+    parsed: list[dict[str, Any]] | None = None
+    error: str | None = None
+    started_at: str | None = None
+    duration_s: float | None = None
+    failed_line: int | None = None
+    exit_code: int | None = None
+    warnings: list[LineWarning] | None = None
+
+
+class Plan(Struct):
+    """Every row that a run owes its table."""
+
+    run_id: str
+    db_path: str
+    table: str
+    paths: PathScope
+    devices: list[tuple[str, str, str]]  # name, host and platform
+    commands: list[str]
+
+
+@dataclass
+class ResultsTable:
+    plan: Plan
+    pool: Pool
+    requester: Requester
+    limits: JobLimits
+    stored: int = 0
+
+    async def prepare(self) -> bool:
+        """Makes the table, or proves that the one there will take the rows, and brings it up to date.
+
+        True if the file was created.
+        """
+        try:
+            found = await self._describe()
+        except ToolError as error:
+            if error.code != "no_such_table":
+                raise
+            await self._run(Execute(db_path=self.plan.db_path, sql=_creation(self.plan.table)))
+            return bool(error.details.get("db_created"))
+        if missing := _lacking(found, _FIRST_COLUMNS):
+            raise self._unfit(f"it lacks the columns {', '.join(missing)}")
+        version = max(map(int, re.findall(rf"{_MARK}(\d{{1,9}})", found.sql)), default=None)  # none in a user's own
+        if version and version > TABLE_VERSION:
+            raise self._unfit("a later release of Keepline made it")
+        to_add = _lacking(found, _ADDED_COLUMNS)
+        if version == 1 and (taken := [name for name in _ADDED_COLUMNS if name not in to_add]):
+            raise self._unfit(f"Keepline now needs the name of your column {taken[0]}, unless you rename that")
+        await self._try_rows(without=to_add)
+        if to_add:
+            await self._add_columns(to_add)
+        return False
+
+    async def add(self, rows: Sequence[Row]) -> None:
+        """Each row exactly once, also if a worker dies as it commits."""
+        insert = Insert(db_path=self.plan.db_path, table=self.plan.table, rows=[*map(msgspec.structs.asdict, rows)])
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                await self._run(insert)
+                break
+            except ToolError as error:
+                if error.details.get("outcome") == "unknown" and await self._count() > self.stored:
+                    break
+                if error.code not in PASSING_FAULTS or not tries_left:
+                    raise
+        self.stored += len(rows)
+
+    async def fill_in(self, status: RowStatus, error: str) -> None:
+        """Gives each command that has no row yet one that says why. Doing it twice adds nothing."""
+        plan = self.plan
+        values = {"run_id": plan.run_id, "devices": plan.devices, "commands": plan.commands}
+        values |= {"status": status, "error": error}
+        sql = _FILL_IN.format(table=_quoted(plan.table))
+        await self._run(Execute(db_path=plan.db_path, sql=sql, named_params=values))
+
+    async def _describe(self) -> DescribeTableResult:
+        found = await self._run(DescribeTable(db_path=self.plan.db_path, table=self.plan.table))
+        return msgspec.json.decode(found, type=DescribeTableResult)
+
+    async def _try_rows(self, without: list[str]) -> None:
+        row = Row(self.plan.run_id, *self.plan.devices[0], self.plan.commands[0], "skipped")
+        probe = {name: value for name, value in msgspec.structs.asdict(row).items() if name not in without}
+        try:
+            await self._run(Insert(db_path=self.plan.db_path, table=self.plan.table, rows=[probe, probe], dry_run=True))
+        except ToolError as error:
+            if error.code in ("constraint_failed", "sql_error", "invalid_argument"):
+                raise self._unfit(error.message) from None
+            raise
+
+    async def _add_columns(self, names: list[str]) -> None:
+        try:
+            await self._run(Execute(db_path=self.plan.db_path, sql=_migration(self.plan.table, names)))
+        except ToolError:
+            if _lacking(await self._describe(), _ADDED_COLUMNS):  # else another run has just added them
+                raise
+
+    async def _count(self) -> int:
+        sql = f"SELECT count(*) FROM {_quoted(self.plan.table)} WHERE run_id = ?"
+        result = await self._run(Query(db_path=self.plan.db_path, sql=sql, params=[self.plan.run_id]))
+        return int(msgspec.json.decode(result, type=QueryResult).rows[0][0])
+
+    async def _run(self, request: DatabaseCall) -> msgspec.Raw:
+        request.timeout_s = _WRITE_S
+        limits = msgspec.structs.replace(self.limits, timeout_s=_WRITE_S, paths=self.plan.paths)
+        file = os.path.normpath(self.plan.paths.locate(self.plan.db_path))
+        writes_to = file if isinstance(request, Insert | Execute) else None
+        return await self.pool.run(Job(request, limits, self.requester, writes_to))
+
+    def _unfit(self, reason: str) -> ToolError:
+        message = f'the table "{self.plan.table}" exists and cannot hold fleet results: {reason}'
+        return ToolError("invalid_argument", f"{message}. Nothing was typed; name another table")
+
+
+def _creation(table: str) -> str:
+    columns = ", ".join(f"{name} {declared}" for name, declared in (_FIRST_COLUMNS | _ADDED_COLUMNS).items())
+    return (
+        f"CREATE TABLE IF NOT EXISTS {_quoted(table)} (/* {_MARK}{TABLE_VERSION} */ {columns});"
+        f"CREATE INDEX IF NOT EXISTS {_quoted(f'{table}_by_run')} ON {_quoted(table)} (run_id, device)"
+    )
+
+
+def _migration(table: str, names: list[str]) -> str:
+    """The first mark cannot be changed without rewriting the table, so a new one comes with the columns."""
+    additions = [f"{name} /* {_MARK}{TABLE_VERSION} */ {_ADDED_COLUMNS[name]}" for name in names]
+    return ";".join(f"ALTER TABLE {_quoted(table)} ADD COLUMN {addition}" for addition in additions)
+
+
+def _lacking(found: DescribeTableResult, columns: dict[str, str]) -> list[str]:
+    present = {column.name.lower() for column in found.columns}
+    return [name for name in columns if name not in present]
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,5 +1,0 @@
-"""The daemon on the network. It is imported only when there is an address to serve, and `serving` puts it together.
-
-`connections` keeps clients' sockets within limits. `http` routes to `streamable` (MCP), `metrics` or the console, and
-`websocket` carries MCP alone. Both ask `origins` where a request came from, and the `gate` who sent it.
-"""

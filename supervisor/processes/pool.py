@@ -1,0 +1,252 @@
+"""Workers that do one job at a time. The pool keeps one warm, grows while jobs wait, and shrinks when idle.
+
+A call sleeps once, until its job is done. A worker's answer starts the next job at once, and one task watches every
+deadline, since a timer for each job would cost as much as a small query.
+"""
+
+import contextlib
+import itertools
+import math
+import os
+from dataclasses import dataclass
+
+import msgspec
+import trio
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.messages import WorkerKind
+from keepline.supervisor.processes.backlog import Backlog, Job
+from keepline.supervisor.processes.spawner import Spawner
+from keepline.supervisor.processes.worker import HUNG_AFTER_S, Pending, Worker, WorkerDied, request_for
+from keepline.supervisor.runtime.events import log
+from keepline.supervisor.runtime.system_limits import within_system_limits
+
+_CORES = os.cpu_count() or 1
+_GROW_AFTER_S = 0.004
+_LONG_JOB_S = 0.015  # more workers than cores only help while some are held by jobs that have run this long
+_CHECK_EVERY_S = 0.05
+_DEMOTE_AFTER_S = 0.25
+_RETIRE_AFTER_S = 30
+_CANCEL_GRACE_S = 0.5
+_TRIES = 3
+
+
+@dataclass(slots=True)
+class _Assignment:
+    """A job on a worker."""
+
+    job: Job
+    request_id: int
+    kill_at: float
+    is_killed: bool = False
+    is_demoted: bool = False
+
+
+class Pool:
+    def __init__(
+        self, kind: WorkerKind, max_workers: int, spawner: Spawner, nursery: trio.Nursery, *, is_shared: bool
+    ) -> None:
+        self.max_workers = max_workers
+        self.crashes = 0
+        self._kind = kind
+        self._spawner = spawner
+        self._nursery = nursery
+        self._ids = itertools.count(1)
+        self._idle: dict[Worker, float] = {}  # since when, oldest first
+        self._busy: dict[Worker, _Assignment] = {}
+        self._backlog = Backlog(*(max(1, max_workers // part) if is_shared else max_workers for part in (2, 4)))
+        self._is_forking = False
+        self._nap = trio.CancelScope()
+        nursery.start_soon(self._tend)
+
+    @property
+    def workers(self) -> dict[Worker, Job | None]:
+        return {**dict.fromkeys(self._idle), **{worker: assignment.job for worker, assignment in self._busy.items()}}
+
+    @property
+    def waiting(self) -> int:
+        return sum(1 for _ in self._backlog)
+
+    async def run(self, job: Job) -> msgspec.Raw:
+        """The job's `timeout_s` includes its wait for a turn."""
+        now = trio.current_time()
+        job.deadline = now + job.limits.timeout_s
+        self._backlog.add(job)
+        self._dispatch()
+        if (wake_at := now + (_CHECK_EVERY_S if job.started_at else _GROW_AFTER_S)) < self._nap.deadline:
+            self._nap.deadline = wake_at
+        try:
+            await job.done.wait()
+        except BaseException:
+            self.stop(job, "it was cancelled")
+            raise
+        if isinstance(job.outcome, ToolError):
+            raise job.outcome
+        assert job.outcome is not None
+        return job.outcome
+
+    def stop(self, job: Job, reason: str) -> None:
+        """Asks its worker to stop, and kills it if it does not. SQLite's journal undoes an unfinished write."""
+        if job.done.is_set():
+            return
+        job.stop_reason = reason
+        for worker, assignment in self._busy.items():
+            if assignment.job is job:
+                worker.cancel(assignment.request_id)
+                assignment.kill_at = min(assignment.kill_at, trio.current_time() + _CANCEL_GRACE_S)
+                return
+        self._finish(job, ToolError("timeout", reason), was_running=False)
+        self._dispatch()
+
+    async def grow(self) -> None:
+        if self._is_forking or len(self._idle) + len(self._busy) >= self.max_workers:
+            return
+        self._is_forking = True
+        try:
+            worker = await self._spawner.fork(self._kind)
+        except ToolError as error:
+            if (job := self._backlog.peek()) and len(self._busy) == self._held():  # else a worker will soon be free
+                self._finish(job, error, was_running=False)
+            return
+        finally:
+            self._is_forking = False
+        self._idle[worker] = trio.current_time()
+        self._dispatch()
+        await worker.ended.wait()
+        if self._idle.pop(worker, None) is not None:
+            self._note_death(worker)
+
+    async def close(self) -> None:
+        """Workers get a moment to undo what they were doing, and to close their files."""
+        workers = list(self.workers)
+        self._idle.clear()
+        while self._busy:
+            assignment = self._busy.popitem()[1]
+            self._finish(assignment.job, _loss(assignment, is_committing=True), was_running=True)
+        self.max_workers = 0
+        for worker in workers:
+            worker.dismiss()
+        with trio.move_on_after(1):
+            for worker in workers:
+                await worker.ended.wait()
+        for worker in workers:
+            worker.kill()
+
+    def _dispatch(self) -> None:
+        while self._idle and (job := self._backlog.peek()):
+            worker, now = self._idle.popitem()[0], trio.current_time()  # the one used last has the warmest caches
+            self._backlog.start(job)
+            job.started_at, job.tries = now, job.tries + 1
+            job.limits.timeout_s = max(0.001, round(job.deadline - now, 2))
+            request = request_for(next(self._ids), job.arguments, job.limits)
+            self._busy[worker] = _Assignment(job, request.id, max(now, job.deadline) + HUNG_AFTER_S)
+            try:
+                with within_system_limits() if job.descriptors else contextlib.nullcontext():
+                    worker.submit(request, job.descriptors, job.requester.report, self._hear)
+            except ToolError as error:
+                del self._busy[worker]
+                self._idle[worker] = now
+                self._finish(job, error, was_running=True)
+
+    def _hear(self, worker: Worker, pending: Pending) -> None:
+        """The worker has answered, or died."""
+        if (assignment := self._busy.pop(worker, None)) is None:
+            return
+        job = assignment.job
+        if not assignment.is_killed:
+            self._relieve(worker, assignment, is_alive=pending.answer is not None)
+        outcome: msgspec.Raw | ToolError | None
+        try:
+            outcome = pending.reply().result
+        except ToolError as error:
+            was_stopped = job.stop_reason and error.code in ("timeout", "database_busy")
+            outcome = ToolError("timeout", job.stop_reason or "") if was_stopped else error
+        except WorkerDied:
+            never_saw_it = worker.died_before_reading and not (pending.is_committing or assignment.is_killed)
+            may_retry = never_saw_it and job.tries < _TRIES and not job.stop_reason
+            outcome = None if may_retry else _loss(assignment, is_committing=pending.is_committing)
+        if outcome is None:
+            self._backlog.put_back(job)
+        else:
+            self._finish(job, outcome, was_running=True)
+        self._dispatch()
+
+    def _relieve(self, worker: Worker, assignment: _Assignment, *, is_alive: bool) -> None:
+        if not is_alive:
+            self._note_death(worker)
+        elif assignment.is_demoted:  # only root could give it its priority back
+            worker.dismiss()
+            if not self._idle:
+                self._nursery.start_soon(self.grow)
+        else:
+            self._idle[worker] = trio.current_time()
+
+    def _finish(self, job: Job, outcome: msgspec.Raw | ToolError, *, was_running: bool) -> None:
+        self._backlog.remove(job, was_running=was_running)
+        job.outcome = outcome
+        job.done.set()
+
+    def _note_death(self, worker: Worker) -> None:
+        self.crashes += 1
+        log.warning("%s worker %d died", self._kind, worker.pid)
+
+    def _held(self) -> int:
+        long_since = trio.current_time() - _LONG_JOB_S
+        return sum(assignment.job.started_at < long_since for assignment in self._busy.values())
+
+    async def _tend(self) -> None:
+        check_at = 0.0
+        while True:
+            now = trio.current_time()
+            if now >= check_at:
+                check_at = now + _CHECK_EVERY_S
+                self._enforce_deadlines(now)
+                self._demote_long_jobs(now)
+                self._dispatch()  # a requester may have caught up
+            wake_at = check_at if self._backlog else math.inf
+            if self._backlog.peek() and len(self._busy) < self.max_workers:
+                wake_at = now + _GROW_AFTER_S
+                if len(self._busy) < self._held() + _CORES:
+                    self._nursery.start_soon(self.grow)
+            with trio.CancelScope(deadline=min(wake_at, self._shrink(now))) as self._nap:
+                await trio.sleep_forever()
+
+    def _enforce_deadlines(self, now: float) -> None:
+        for job in [job for job in self._backlog if job.deadline <= now]:
+            ahead = "earlier writes to this file" if job.writes_to else "other calls (sqlite.max_workers)"
+            self.stop(job, f"timeout_s passed while it waited behind {ahead}; it did not run, so try again")
+        for worker, assignment in list(self._busy.items()):
+            if now < assignment.kill_at or worker.has_spoken():  # it may have been the supervisor that stood still
+                continue
+            if assignment.is_killed:  # a process stuck on a dead disk cannot even die
+                del self._busy[worker]
+                self._finish(assignment.job, _loss(assignment, is_committing=True), was_running=True)
+            else:
+                log.warning("%s worker %d did not stop, and is killed", self._kind, worker.pid)
+                assignment.is_killed, assignment.kill_at = True, now + HUNG_AFTER_S
+                worker.kill()
+
+    def _demote_long_jobs(self, now: float) -> None:
+        """So that short calls get a core at once. The text pool's workers hold templates that are worth keeping."""
+        for worker, assignment in self._busy.items() if self._kind == "sqlite" else ():
+            if not assignment.is_demoted and now - assignment.job.started_at > _DEMOTE_AFTER_S:
+                assignment.is_demoted = True
+                worker.lower_priority()
+
+    def _shrink(self, now: float) -> float:
+        """Says when to look again."""
+        for worker, idle_since in list(self._idle.items())[:-1]:
+            if now < idle_since + _RETIRE_AFTER_S:
+                return idle_since + _RETIRE_AFTER_S
+            del self._idle[worker]
+            worker.kill()  # it closed its files long ago
+        return math.inf
+
+
+def _loss(assignment: _Assignment, *, is_committing: bool) -> ToolError:
+    job, outcome = assignment.job, "unknown" if is_committing else "not_applied"
+    if assignment.is_killed:
+        reason = job.stop_reason or f"stopped after {job.limits.timeout_s:g} s; ask for less, or raise timeout_s"
+        return ToolError("timeout", reason, outcome=outcome)
+    advice = "check whether it took effect" if is_committing else "nothing was changed, so try again"
+    return ToolError("worker_crashed", f"the worker process died mid-call; {advice}", outcome=outcome)

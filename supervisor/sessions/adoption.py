@@ -1,0 +1,111 @@
+"""Takes over the sessions whose supervisor has gone.
+
+The old worker only hands over its descriptors. A worker of this release then takes its place, as after any crash, so
+an upgrade needs nothing of the old one but the handover and the shared memory, and both carry a version.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+
+import msgspec
+import trio
+
+from keepline.protocol.errors import ToolError
+from keepline.protocol.frames import FrameReader
+from keepline.protocol.ring import UnknownFormat
+from keepline.protocol.session import HANDOVER_VERSION, Handover
+from keepline.protocol.sockets import peer_pid, short_path
+from keepline.supervisor.runtime.events import log
+from keepline.supervisor.sessions.context import SessionContext
+from keepline.supervisor.sessions.leases import Lease
+from keepline.supervisor.sessions.registry import Registry
+from keepline.supervisor.sessions.session import Session
+
+_AT_ONCE = 16
+_HANDOVER_S = 10
+_ASK_AGAIN_S = 0.01
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+async def adopt_all(context: SessionContext, registry: Registry) -> None:
+    folder = context.config.state.sessions
+    names = [name for name in os.listdir(folder) if name.endswith(".sock")]  # the rest are drafts of those
+
+    async def adopt_some() -> None:
+        while names:
+            await _adopt(f"{folder}/{names.pop()}", context, registry)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(_AT_ONCE):
+            nursery.start_soon(adopt_some)
+
+
+async def _adopt(path: str, context: SessionContext, registry: Registry) -> None:
+    descriptors: list[int] = []
+    try:
+        with trio.fail_after(_HANDOVER_S):
+            while not (body := await _receive(path, descriptors)):
+                while descriptors:
+                    os.close(descriptors.pop())
+                await trio.sleep(_ASK_AGAIN_S)
+        if (version := msgspec.json.decode(body, type=_Versioned).version) > HANDOVER_VERSION:
+            raise UnknownFormat(f"its handover has version {version}, and this release reads {HANDOVER_VERSION}")
+        handover = msgspec.json.decode(body, type=Handover)
+        device = socket.socket(fileno=os.dup(descriptors[1])) if descriptors[1:] else None
+        session = Session(context, descriptors[0], handover.secrets, device, path)
+        del descriptors[0]
+        await session.start()
+    except (ConnectionRefusedError, FileNotFoundError):  # its worker is gone too
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+    except (OSError, LookupError, ValueError, ToolError, UnknownFormat, trio.TooSlowError) as error:
+        log.error("the session at %s is left to its worker: %s", path, str(error) or "it did not answer")
+    else:
+        _resume(session, context, registry)
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _resume(session: Session, context: SessionContext, registry: Registry) -> None:
+    ring, settings = session.ring, session.settings
+    if not ring.logged_in or settings.fleet:
+        session.close("the call that opened it ended with the last supervisor")
+        return
+    if ring.logged_in != ring.connection:
+        session.drop("Keepline restarted during its login")
+    if device := context.config.inventory.devices.get(settings.device or ""):
+        session.lease = context.leases.occupy(Lease(device, settings.opened_at))
+    registry.admit(session, "adopted, on")
+
+
+async def _receive(path: str, descriptors: list[int]) -> bytes | None:
+    """None if the worker died while it was asked: the last supervisor's successor to it may be listening by now."""
+    with (
+        socket.socket(socket.AF_UNIX) as worker,
+        short_path(path) as address,
+        contextlib.suppress(ConnectionResetError, ProcessLookupError),
+    ):
+        worker.setblocking(False)
+        worker.connect(address)
+        if pid := peer_pid(worker):
+            os.kill(pid, signal.SIGCONT)  # a worker that was stopped could not answer
+        frames = FrameReader()
+        while True:
+            await trio.lowlevel.wait_readable(worker)
+            data, received, flags, _ = socket.recv_fds(worker, 1 << 16, 2)
+            descriptors += received
+            for descriptor in received:
+                os.set_inheritable(descriptor, False)
+            if flags & socket.MSG_CTRUNC:
+                raise OSError("too many open files")
+            if not data:
+                break
+            for body in frames.feed(data):
+                return bytes(body)
+    return None

@@ -1,0 +1,119 @@
+"""Who may come in. It follows the token file, and ends whatever a token has open the moment it stops being good."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+import trio
+
+from keepline.supervisor.access.caller import Caller, Restrictions, token_caller
+from keepline.supervisor.access.tokens import Token, TokenError, digest, read_tokens
+from keepline.supervisor.config.loading import Config, ConfigError
+from keepline.supervisor.runtime.events import log
+from keepline.supervisor.transports.network.replies import Rejection
+
+_LOOK_EVERY_S = 0.25
+
+
+class Grant:
+    """One token's admission."""
+
+    def __init__(self, token: Token, caller: Caller) -> None:
+        self.token = token
+        self.over_http, self.over_websocket = replace(caller, via="http"), replace(caller, via="websocket")
+        self.withdrawn: str | None = None  # why
+        self._scopes: set[trio.CancelScope] = set()
+
+    @contextlib.contextmanager
+    def while_good(self) -> Iterator[trio.CancelScope]:
+        with trio.CancelScope() as scope:
+            if self.withdrawn:
+                scope.cancel()
+            self._scopes.add(scope)
+            try:
+                yield scope
+            finally:
+                self._scopes.discard(scope)
+
+    def withdraw(self, reason: str) -> None:
+        self.withdrawn = reason
+        for scope in self._scopes:
+            scope.cancel()
+
+
+class Authenticator:
+    def __init__(self, config: Config, limits: Restrictions) -> None:
+        """`limits` are the daemon's own. All but the role bind every token."""
+        self._config = config
+        self._limits = limits
+        self._tokens: dict[str, Token] = {}
+        self._grants: dict[str, Grant] = {}
+        self._file_seen: object = None
+        self._has_grants = trio.Event()
+
+    def admit(self, authorization: str | None) -> Grant:
+        """Raises `Rejection`."""
+        scheme, _, secret = (authorization or "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Rejection(401, "this needs the header `Authorization: Bearer TOKEN`; see `keepline token add`")
+        self.refresh()
+        if not (token := self._tokens.get(digest(secret.strip()))):
+            raise Rejection(401, "the token is not known, or has been revoked")
+        if token.has_expired:
+            raise Rejection(401, "the token has expired; ask for a new one")
+        if token.sha256 not in self._grants:
+            self._grants[token.sha256] = Grant(token, self._caller_for(token))
+            self._has_grants.set()
+        return self._grants[token.sha256]
+
+    def refresh(self) -> None:
+        try:
+            found = os.stat(self._config.state.tokens)
+            seen: object = (found.st_ino, found.st_ctime_ns, found.st_size)
+        except OSError:
+            seen = None
+        if seen == self._file_seen:
+            return
+        try:
+            tokens = read_tokens(self._config.state)
+        except TokenError as error:
+            if error.is_passing:  # such as running out of descriptors: nobody gets in, and nobody is thrown out
+                self._tokens, self._file_seen = {}, object()
+                return
+            log.error("no token is accepted: %s", error)
+            tokens = []
+        self._tokens, self._file_seen = {token.sha256: token for token in tokens}, seen
+        for known in list(self._grants.values()):
+            if self._tokens.get(known.token.sha256) != known.token:
+                self._withdraw(known, "the token has been revoked")
+
+    async def watch(self) -> None:
+        """Reaches the streams that are open and say nothing."""
+        while True:
+            await self._has_grants.wait()
+            await trio.sleep(_LOOK_EVERY_S)
+            self.refresh()
+            for known in list(self._grants.values()):
+                if known.token.has_expired:
+                    self._withdraw(known, "the token has expired")
+            if not self._grants:
+                self._has_grants = trio.Event()
+
+    def _caller_for(self, token: Token) -> Caller:
+        try:
+            caller = token_caller(self._config, token.name, token.role, "network")
+        except ConfigError:
+            way_out = "add it to the config and run `keepline restart`"
+            raise Rejection(403, f'the daemon does not know this token\'s role "{token.role}"; {way_out}') from None
+        except OSError as error:
+            raise Rejection(503, f"the daemon cannot make this token's folder: {error.strerror}") from None
+        restricted = caller.restricted(
+            Restrictions(caller.folder, read_only=self._limits.read_only, tools=self._limits.tools)
+        )
+        return replace(restricted, role_name=token.role + "+viewer" * self._limits.read_only)
+
+    def _withdraw(self, known: Grant, reason: str) -> None:
+        log.info("closing what %s has open: %s", known.token.name, reason)
+        del self._grants[known.token.sha256]
+        known.withdraw(reason)

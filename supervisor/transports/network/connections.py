@@ -1,0 +1,139 @@
+"""Clients' sockets: how many there may be, and how long one may stall. A fault in one ends that one alone."""
+
+import contextlib
+import math
+import socket
+import ssl
+from collections.abc import Awaitable, Callable, Iterator
+
+import trio
+
+from keepline.supervisor.config.keys import Keys
+from keepline.supervisor.runtime.events import log
+from keepline.supervisor.transports.accepting import accepted
+from keepline.supervisor.transports.network.replies import Rejection
+
+PARTING_S = 0.5
+_SPARE_CONNECTIONS = 64  # beyond those that may be at work, so that a newcomer can always be heard, if only for a 503
+_GRACE_S = 0.25  # to begin a request, and again to finish its head, before a connection can be closed to make room
+_PIECE_BYTES = 1 << 18
+
+
+class Peer(trio.abc.Stream):
+    """A socket that breaks when its client stops taking what is sent."""
+
+    def __init__(self, connection: socket.socket, patience_s: float, slots: trio.CapacityLimiter) -> None:
+        self.socket = trio.socket.from_stdlib_socket(connection)
+        self.moved_at = self.heard_at = trio.current_time()  # in either direction, and from the client
+        self.idle_since = self.moved_at  # only a request's first byte renews it, so a trickle gains nothing
+        self.requests = 0  # in progress
+        self.life = trio.CancelScope()
+        self._stream = trio.SocketStream(self.socket)
+        self._patience_s = patience_s
+        self._slots = slots
+        self._has_begun_request = False
+        self._sending = trio.CancelScope()
+        self._leave_by = math.inf
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Raises `Rejection` if there is no room for it."""
+        if not self.requests:
+            try:
+                self._slots.acquire_on_behalf_of_nowait(self)
+            except trio.WouldBlock:
+                limit = self._slots.total_tokens
+                raise Rejection(503, f"the daemon has {limit} connections (limits.connections); try again") from None
+        self.requests += 1
+        try:
+            yield
+        finally:
+            self.requests -= 1
+            if not self.requests:
+                self._slots.release_on_behalf_of(self)
+                self.idle_since, self._has_begun_request = trio.current_time(), False
+
+    def finds_new_request(self) -> bool:
+        """The kernel may hold one that this connection's task has had no turn to read."""
+        if self._has_begun_request or self.socket.fileno() < 0 or not self.socket.is_readable():
+            return False
+        self._note_request()
+        return True
+
+    def _note_request(self) -> None:
+        if not self._has_begun_request:
+            self.idle_since, self._has_begun_request = trio.current_time(), True
+
+    def hurry(self) -> None:
+        """Bounds its last words, which hypercorn shields from cancellation."""
+        self._leave_by = self._sending.deadline = trio.current_time() + PARTING_S
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            self._sending = trio.CancelScope(deadline=min(self._leave_by, trio.current_time() + self._patience_s))
+            with self._sending, contextlib.suppress(OSError):
+                rest = rest[await self.socket.send(rest[:_PIECE_BYTES]) :]
+                self.moved_at = trio.current_time()
+                continue
+            self.socket.close()
+            raise trio.BrokenResourceError
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        data = await self._stream.receive_some(max_bytes)
+        self.moved_at = self.heard_at = trio.current_time()
+        self._note_request()
+        return data
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+Handler = Callable[[Peer, trio.abc.Stream], Awaitable[None]]
+
+
+class Connections:
+    def __init__(self, keys: Keys, tls: ssl.SSLContext | None) -> None:
+        self.peers: set[Peer] = set()
+        self._slots = trio.CapacityLimiter(keys.limits.connections)
+        self._most_open = keys.limits.connections + _SPARE_CONNECTIONS
+        self._patience_s = keys.network.client_timeout_s
+        self._tls = tls
+
+    async def serve(self, listener: socket.socket, handler: Handler) -> None:
+        async with trio.open_nursery() as nursery:
+            try:
+                while True:
+                    self.peers.add(peer := Peer(await accepted(listener), self._patience_s, self._slots))
+                    nursery.start_soon(self._serve_one, peer, handler)
+                    await self._make_room()
+            finally:
+                for peer in self.peers:
+                    peer.hurry()
+
+    async def _make_room(self) -> None:
+        """Otherwise anyone could shut every client out, with no token, by connecting and saying nothing."""
+        while len(self.peers) > self._most_open:
+            oldest = min((peer for peer in self.peers if not peer.requests), key=lambda peer: peer.idle_since)
+            if trio.current_time() < oldest.idle_since + _GRACE_S:
+                await trio.sleep_until(oldest.idle_since + _GRACE_S)
+            elif not oldest.finds_new_request():
+                self.peers.remove(oldest)
+                oldest.hurry()
+                oldest.life.cancel()
+
+    async def _serve_one(self, peer: Peer, handler: Handler) -> None:
+        stream = trio.SSLStream(peer, self._tls, server_side=True, https_compatible=True) if self._tls else peer
+        try:
+            with peer.life:
+                await handler(peer, stream)
+        except* (trio.BrokenResourceError, trio.ClosedResourceError):
+            log.debug("a network client went away")
+        except* Exception:
+            log.exception("a network connection failed")
+        finally:
+            peer.socket.close()
+            self.peers.discard(peer)

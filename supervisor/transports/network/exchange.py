@@ -1,0 +1,109 @@
+"""One HTTP request and its response, over ASGI."""
+
+import msgspec
+import trio
+from starlette.types import Message, Receive, Scope, Send
+
+from keepline.supervisor.transports.network.replies import Headers, Rejection, header
+
+_SLOWEST_BYTES_PER_S = 16 << 10
+_DISCARD_FOR_S = 2
+_EVENT_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache, no-transform")]
+
+
+class ClientGone(Exception):
+    pass
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self.status: int | None = None  # once the response has begun
+        self.is_event_stream = False
+        self.is_complete = False
+        self._receive = receive
+        self._send = send
+        self._has_more_body = True
+        self._is_gone = False
+
+    def header(self, name: bytes) -> str | None:
+        return header(self.scope["headers"], name)
+
+    async def receive(self) -> Message:
+        if self._is_gone:
+            await trio.lowlevel.checkpoint()
+            return {"type": "http.disconnect"}
+        message = await self._receive()
+        self._has_more_body = message.get("more_body", False)
+        self._is_gone = message["type"] == "http.disconnect"
+        return message
+
+    async def send(self, message: Message) -> None:
+        if self._is_gone:
+            return
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            self.is_event_stream = "event-stream" in (header(message["headers"], b"content-type") or "")
+        else:
+            self.is_complete = not message.get("more_body")
+        with trio.CancelScope(shield=True):  # hypercorn's state must match ours; the socket bounds the wait
+            await self._send(message)
+
+    async def body(self, max_bytes: int, patience_s: float) -> bytes:
+        """Raises `Rejection` for one that is too large or too slow."""
+        too_large = f"the message is over {max_bytes} bytes (limits.message_bytes); send less at a time"
+        if (declared := self.header(b"content-length") or "").isdecimal() and int(declared) > max_bytes:
+            raise Rejection(413, too_large)
+        body, started_at = bytearray(), trio.current_time()
+        while self._has_more_body:
+            deadline = min(trio.current_time(), started_at + len(body) / _SLOWEST_BYTES_PER_S) + patience_s
+            with trio.move_on_at(deadline) as waiting:
+                body += (await self.receive()).get("body", b"")
+            if waiting.cancelled_caught:
+                raise Rejection(408, f"the message did not arrive in {patience_s:g} s (network.client_timeout_s)")
+            if len(body) > max_bytes:
+                raise Rejection(413, too_large)
+        if self._is_gone:
+            raise ClientGone
+        return bytes(body)
+
+    async def respond(self, status: int, headers: Headers, body: bytes) -> None:
+        length = (b"content-length", b"%d" % len(body))
+        await self.send({"type": "http.response.start", "status": status, "headers": [*headers, length]})
+        await self.write(body)
+        with trio.move_on_after(_DISCARD_FOR_S):  # closing on an unread request would reset the response away
+            while self._has_more_body:
+                await self.receive()
+        await self.end()
+
+    async def reject(self, rejection: Rejection) -> None:
+        if self.scope["type"] == "http":
+            await self.respond(rejection.status, rejection.headers, rejection.body)
+        else:
+            head = {"status": rejection.status, "headers": rejection.headers}
+            await self._send({"type": "websocket.http.response.start", **head})
+            await self._send({"type": "websocket.http.response.body", "body": rejection.body})
+
+    async def start_events(self) -> None:
+        await self.send({"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM})
+
+    async def write(self, data: bytes) -> None:
+        await self.send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def end(self) -> None:
+        await self.send({"type": "http.response.body", "body": b""})
+
+
+def event(message: object) -> bytes:
+    return b"event: message\r\ndata: " + msgspec.json.encode(message) + b"\r\n\r\n"
+
+
+def replaying(body: bytes, then: Receive) -> Receive:
+    """For an application that expects to read the body itself."""
+    unread = [{"type": "http.request", "body": body}]
+
+    async def receive() -> Message:
+        return unread.pop() if unread else await then()
+
+    return receive

@@ -1,0 +1,110 @@
+"""HTTP: hypercorn on one connection at a time, and the routes."""
+
+import functools
+import logging
+import math
+from typing import Any
+
+import hypercorn
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from keepline.supervisor.config.keys import NetworkKeys
+from keepline.supervisor.transports.network.authenticator import Authenticator
+from keepline.supervisor.transports.network.connections import Peer
+from keepline.supervisor.transports.network.exchange import ClientGone, Exchange, replaying
+from keepline.supervisor.transports.network.metrics import CONTENT_TYPE, Metrics
+from keepline.supervisor.transports.network.origins import check_source, listed_origins
+from keepline.supervisor.transports.network.replies import Rejection
+from keepline.supervisor.transports.network.streamable import Streamable
+
+_CONSOLE_MESSAGE_BYTES = 1 << 20
+_PEER_IN_SCOPE = "keepline.peer"
+
+
+class _Hypercorn(TCPServer):
+    async def _read_data(self) -> None:
+        await super()._read_data()
+        await self.context.terminated.set()  # or its keep-alive timer would hold the place of a client that has gone
+
+
+class HttpServer:
+    def __init__(
+        self, keys: NetworkKeys, authenticator: Authenticator, mcp: Streamable, metrics: Metrics, console: ASGIApp
+    ) -> None:
+        self._keys = keys
+        self._authenticator = authenticator
+        self._mcp = mcp
+        self._metrics = metrics
+        self._console = console
+        self._config = _hypercorn_config(keys)
+        self._mcp_for_pages = CORSMiddleware(
+            self._serve_mcp,
+            allow_origins=listed_origins(keys),
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=["Mcp-Session-Id"],
+        )
+
+    async def serve(self, peer: Peer, stream: Any) -> None:
+        app: Any = functools.partial(self._route, peer)
+        await _Hypercorn(ASGIWrapper(app), self._config, WorkerContext(None), {}, stream).run()
+
+    async def _route(self, peer: Peer, scope: Scope, receive: Receive, send: Send) -> None:
+        path, exchange = scope["path"].removesuffix("/"), Exchange(scope, receive, send)
+        try:
+            if path != "/healthz":  # a load balancer's probe names no host
+                check_source(exchange.header(b"host"), exchange.header(b"origin"), self._keys)
+            if path not in ("/mcp", "/healthz", "/metrics"):
+                await self._serve_console(peer, exchange, send)
+            elif scope["type"] != "http":
+                raise Rejection(400, "this port speaks Streamable HTTP; WebSocket has its own, given by --ws")
+            elif path == "/mcp":
+                app = self._mcp_for_pages if self._keys.origins else self._serve_mcp
+                await app({**scope, _PEER_IN_SCOPE: peer}, receive, send)
+            else:
+                await self._serve_page(path, exchange)
+        except Rejection as rejection:
+            await exchange.reject(rejection)
+        except ClientGone:
+            return
+
+    async def _serve_mcp(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(scope, receive, send)
+        try:
+            grant = self._authenticator.admit(exchange.header(b"authorization"))
+            with scope[_PEER_IN_SCOPE].in_use():
+                await self._mcp.serve(exchange, grant)
+        except Rejection as rejection:  # answered here, where a page is allowed to read why
+            await exchange.reject(rejection)
+
+    async def _serve_page(self, path: str, exchange: Exchange) -> None:
+        if exchange.scope["method"] not in ("GET", "HEAD"):
+            await exchange.respond(405, [(b"allow", b"GET, HEAD")], b"")
+        elif path == "/healthz":
+            await exchange.respond(200, [(b"content-type", b"text/plain")], b"ok\n")
+        else:
+            self._authenticator.admit(exchange.header(b"authorization"))
+            await exchange.respond(200, [(b"content-type", CONTENT_TYPE)], self._metrics.render())
+
+    async def _serve_console(self, peer: Peer, exchange: Exchange, send: Send) -> None:
+        receive: Receive = exchange.receive
+        if exchange.scope["type"] == "http":
+            receive = replaying(await exchange.body(_CONSOLE_MESSAGE_BYTES, self._keys.client_timeout_s), receive)
+        with peer.in_use():
+            await self._console(exchange.scope, receive, send)
+
+
+def _hypercorn_config(keys: NetworkKeys) -> hypercorn.Config:
+    config = hypercorn.Config()
+    config.errorlog = logging.getLogger("keepline.http")
+    config.include_server_header = False
+    config.keep_alive_timeout = config.ssl_handshake_timeout = keys.client_timeout_s  # also bounds a request's head
+    config.keep_alive_max_requests = 1 << 62
+    config.websocket_max_message_size = _CONSOLE_MESSAGE_BYTES
+    # With a bound, a response to a request that was not read to its end would never finish. Every route reads at once.
+    config.max_app_queue_size = math.inf  # type: ignore[assignment]
+    return config

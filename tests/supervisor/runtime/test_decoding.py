@@ -1,0 +1,43 @@
+import pytest
+
+from keepline.protocol.dialogue import Run
+from keepline.protocol.sqlite import Insert, Query
+from keepline.protocol.telnet import Connect
+from keepline.supervisor.runtime.decoding import decode
+
+
+@pytest.mark.parametrize(
+    ("struct", "sloppy", "clean"),
+    [
+        (Connect, {"port": "2323", "raw": "True", "timeout_s": "0.5"}, {"port": 2323, "raw": True, "timeout_s": 0.5}),
+        (Connect, {"port": None, "rows": 24.0, "newline": "CR"}, {"rows": 24, "newline": "cr"}),
+        (Connect, {"password": 1234}, {"password": "1234"}),
+        (Query, {"params": '[null, "2"]', "named_params": None}, {"params": [None, "2"]}),
+        (Insert, {"rows": '[{"a": null, "b": "1"}]'}, {"rows": [{"a": None, "b": "1"}]}),
+        (Insert, {"rows": {"a": 1}}, {"rows": [{"a": 1}]}),
+        (Run, {"answers": [{"expect": "y", "send": 1, "key": None}]}, {"answers": [{"expect": "y", "send": "1"}]}),
+    ],
+)
+def test_arguments_with_one_reading_are_accepted(struct, sloppy, clean):
+    needed = {Connect: {"host": "h"}, Query: {"db_path": "a", "sql": ""}, Insert: {"db_path": "a", "table": "t"}}
+    needed = needed.get(struct, {"session_id": "s"})
+    assert decode(needed | sloppy, struct, "argument") == decode(needed | clean, struct, "argument")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"session_id": None}, 'the argument "session_id" is required'),
+        ({"comand": "x"}, 'unknown argument "comand"; did you mean "command"?'),
+        ({"answers": [{"expect": "", "sned": ""}]}, 'unknown argument "answers[0].sned"; did you mean "send"?'),
+        ({"timeout_s": "soon"}, "timeout_s: expected a number, got text"),
+        ({"timeout_s": "inf"}, "timeout_s: expected a number, got text"),
+        ({"max_bytes": 0}, "max_bytes: expected an integer >= 1"),
+        ({"max_bytes": "1.5"}, "max_bytes: expected an integer, got a number"),
+        ({"command": True}, "command: expected text, got true or false"),
+    ],
+)
+def test_a_wrong_argument_is_named(given, message):
+    with pytest.raises(ValueError) as raised:
+        decode({"session_id": "s"} | given, Run, "argument")
+    assert str(raised.value) == message
