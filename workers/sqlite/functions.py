@@ -50,10 +50,10 @@ def _regexp(pattern: object, value: object) -> bool | None:
 
 def _text_diff(old: object, new: object, ignore_pattern: object = None) -> str:
     """The lines that went, each after `-`, and that came, each after `+`. Empty where nothing changed."""
+    from keepline.workers.sqlite.line_diff import changed_lines
+
     before, after = _lines(old, ignore_pattern), _lines(new, ignore_pattern)
-    if before == after:
-        return ""
-    return _joined("text_diff", _changed_lines(before, after))
+    return "" if before == after else _joined("text_diff", changed_lines(before, after))
 
 
 def _config_diff(old: object, new: object, ignore_pattern: object = None) -> str:
@@ -79,17 +79,3 @@ def _lines(value: object, ignore_pattern: object) -> list[str]:
     search = _compiled(_as_text(ignore_pattern), "ignore_pattern").search
     with bounded("ignore_pattern"):
         return [line for line in lines if not search(line)]
-
-
-def _changed_lines(before: list[str], after: list[str]) -> Iterator[str]:
-    import difflib
-
-    # Skipping the lines that are everywhere, such as "!", keeps long texts fast; the stretches that this leaves
-    # unmatched are short, and are then compared exactly.
-    for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
-        if kind == "equal":
-            continue
-        went, came = before[start:end], after[new_start:new_end]
-        for exact_kind, a, b, c, d in difflib.SequenceMatcher(None, went, came, autojunk=False).get_opcodes():
-            if exact_kind != "equal":
-                yield from [f"-{line}" for line in went[a:b]] + [f"+{line}" for line in came[c:d]]

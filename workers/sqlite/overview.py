@@ -11,8 +11,9 @@ from keepline.workers.sqlite.connections import Database, reading
 from keepline.workers.sqlite.lexer import quote
 from keepline.workers.sqlite.pages import encode
 from keepline.workers.sqlite.rawtext import RawText, readable
-from keepline.workers.sqlite.schema import ask, columns_of, find_table, foreign_keys_of, rowid_name, table_names
+from keepline.workers.sqlite.schema import Table, all_tables, ask, columns_of, foreign_keys_of, rowid_name, table_names
 
+_ROWS_COUNTED = 1000
 _PAGES_SAMPLED = 32
 _ENVELOPE_BYTES = 100
 
@@ -22,10 +23,11 @@ def list_tables(call: ListTables, job: Job) -> ListTablesResult:
         database.connection.execute("BEGIN")
         found = [entry for entry in table_names(database) if not call.match or _matches(database, entry[0], call.match)]
         result = ListTablesResult(tables=[], views=[], details=[] if call.detail else None)
+        tables = all_tables(database) if call.detail else {}
         room = min(call.max_bytes, job.limits.result_bytes) - _ENVELOPE_BYTES
         for position, (name, kind) in enumerate(found[call.offset :], call.offset):
             job.check()
-            detail = _detail(database, name) if call.detail else None
+            detail = _detail(database, tables[name]) if call.detail else None
             room -= len(encode(readable(name))) + 1 + (len(encode(detail)) + 1 if detail else 0)
             if room < 0 and position > call.offset:
                 result.truncated, result.next_offset = True, position
@@ -45,21 +47,26 @@ def _matches(database: Database, table: str, wanted: str) -> bool:
     return fits(table) or any(fits(column.name) for column in columns_of(database, table)[0])
 
 
-def _detail(database: Database, name: str) -> TableDetail:
+def _detail(database: Database, table: Table) -> TableDetail:
+    name = table.name
     columns, error = columns_of(database, name)
     parents = dict.fromkeys(key.table for key in foreign_keys_of(database, name))
     try:
-        estimate = _estimate_rows(database, name)
+        estimate = _estimate_rows(database, table)
     except (apsw.SQLError, apsw.CorruptError) as cause:
         estimate, error = None, error or readable(str(cause))
     return TableDetail(readable(name), estimate, [column.name for column in columns], list(parents), error)
 
 
-def _estimate_rows(database: Database, name: str) -> int | None:
+def _estimate_rows(database: Database, table: Table) -> int | None:
     """Exact for a small table. For a large one, the B-tree's fan-out along its left edge times a leaf's rows."""
-    table = find_table(database, name)
     if table.kind != "table":
         return None
+    name = table.name
+    # dbstat reads the whole schema to find one table, so it is asked only about those that are too long to count.
+    rows = f"FROM {quote(name)} NOT INDEXED"
+    if not ask(database, RawText(f"SELECT 1 {rows} LIMIT 1 OFFSET {_ROWS_COUNTED}")):
+        return int(ask(database, RawText(f"SELECT count(*) {rows}"))[0][0])
     pages = ask(database, f"SELECT pagetype, ncell FROM dbstat WHERE name = ? LIMIT {_PAGES_SAMPLED}", name)
     leaves = [cells for kind, cells in pages if kind == "leaf"]
     if len(pages) < _PAGES_SAMPLED:  # without a rowid, the inner pages hold rows too

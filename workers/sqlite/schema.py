@@ -52,9 +52,20 @@ def find_table(database: Database, name: str) -> Table:
         stored += [raw for raw, _ in table_names(database) if readable(raw) == name]
     ask(database, "SELECT 1 FROM sqlite_master WHERE 0")  # notices a schema that another connection has changed
     for candidate in stored:
-        for _, exact, kind, _, without_rowid, *_ in ask_pragma(database, "table_list", candidate):
-            return Table(exact, "table" if kind == "shadow" else kind, kind != "view" and not without_rowid)
+        for row in ask_pragma(database, "table_list", candidate):
+            return _table(row)
     raise no_such_table(database.connection, name)
+
+
+def all_tables(database: Database) -> dict[str, Table]:
+    """SQLite walks its whole list to find one table, so this costs little more than `find_table`."""
+    rows: list[tuple[Any, ...]] = database.connection.execute("PRAGMA main.table_list", can_cache=False).fetchall()
+    return {row[1]: _table(row) for row in rows}
+
+
+def _table(row: tuple[Any, ...]) -> Table:
+    _, name, kind, _, without_rowid, *_ = row
+    return Table(name, "table" if kind == "shadow" else kind, kind != "view" and not without_rowid)
 
 
 def rowid_name(database: Database, table: Table) -> str | None:

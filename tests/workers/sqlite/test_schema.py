@@ -80,6 +80,19 @@ def test_large_tables_are_estimated_without_a_scan(db):
     assert dense == 100000 and all(50000 < estimate < 200000 for estimate in others) and len(checks) < 20
 
 
+def test_the_work_for_a_tables_details_does_not_grow_with_the_schema(db):
+    db.run("".join(f"CREATE TABLE t{n}(a); INSERT INTO t{n} VALUES (1), (2);" for n in range(600)))
+    checks = []
+
+    class Counting(Job):
+        def should_stop(self):  # asked once for each table, and for every thousand steps of SQLite
+            checks.append(None)
+            return False
+
+    details = db("ListTables", detail=True, max_bytes=100_000, job_type=Counting)["details"]
+    assert [table["rows_estimate"] for table in details] == [2] * 600 and len(checks) < 700
+
+
 def test_a_long_list_comes_in_pages(db):
     db.run("".join(f"CREATE TABLE t{n:02}(a, b);" for n in range(40)))
     names, page = [], {"next_offset": 0}
