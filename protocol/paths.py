@@ -10,7 +10,7 @@ from keepline.protocol.errors import ToolError
 
 
 class PathScope(Struct, frozen=True, omit_defaults=True):
-    """Every path in it is absolute."""
+    """Every path in it is absolute. The supervisor's event loop may call `locate` alone."""
 
     base: str  # where a relative path starts
     fences: tuple[tuple[str, ...], ...] = ()  # a path must lie under some root of every allowlist
@@ -19,14 +19,21 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
     may_create: bool = True
 
     def locate(self, path: str) -> str:
-        """The absolute form of a path, found without touching the disk."""
+        """The absolute form of a path, found without waiting. `~user` stays, as a directory server may have to say."""
+        first, slash, rest = path.partition("/")
+        if first == "~" and (home := os.environ.get("HOME")):
+            return home.rstrip("/") + slash + rest or "/"
+        return path if first.startswith("~") else os.path.join(self.base, path)
+
+    def expand(self, path: str) -> str:
+        """The absolute form of any path. Like `resolve`, it may block."""
+        if not path or "\0" in path:
+            raise ToolError("bad_path", f"{path!r} is not a file name; give the path of a file")
         return os.path.join(self.base, os.path.expanduser(path))
 
     def resolve(self, path: str) -> str:
         """The real path, with every link followed, or the reason why the caller may not have it."""
-        if not path or "\0" in path:
-            raise ToolError("bad_path", f"{path!r} is not a file name; give the path of a file")
-        real = _real_path(self.locate(path))
+        real = _real_path(self.expand(path))
         if any(_is_under(real, own) and not self._is_shared(real, own) for own in self.private):
             raise ToolError("denied", f"{path} is one of Keepline's own files, which no tool may reach")
         for roots in self.fences:

@@ -38,3 +38,20 @@ def test_a_worker_killed_during_an_export_leaves_no_file(home, tmp_path):
 
 def open_files(pid):
     return [os.path.realpath(f"/proc/{pid}/fd/{number}") for number in os.listdir(f"/proc/{pid}/fd")]
+
+
+@pytest.mark.parametrize("path", ["~a\0b.csv", "~/a\0b.csv", "a\0b.csv", "~" + "a" * 5000 + ".csv"], ids=range(4))
+def test_what_is_no_file_name_is_a_bad_path_in_every_argument(mcp, tmp_path, path):
+    good = str(tmp_path / "a.db")
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n")
+    calls = [
+        ("sqlite_query", {"db_path": path, "sql": "SELECT 1"}),
+        ("sqlite_execute", {"db_path": path, "sql": "CREATE TABLE t(x)"}),
+        ("sqlite_execute", {"db_path": good, "sql": "ATTACH ? AS other", "params": [path]}),
+        ("sqlite_execute", {"db_path": good, "sql": "VACUUM INTO ?", "params": [path]}),
+        ("sqlite_import", {"db_path": good, "file": path, "table": "t"}),
+        ("sqlite_import", {"db_path": path, "file": str(tmp_path / "a.csv"), "table": "t"}),
+        ("sqlite_export", {"db_path": good, "file": path, "sql": "SELECT 1"}),
+        ("sqlite_export", {"db_path": path, "file": str(tmp_path / "b.csv"), "sql": "SELECT 1"}),
+    ]
+    assert [mcp.error(tool, **arguments)["code"] for tool, arguments in calls] == ["bad_path"] * len(calls)

@@ -44,3 +44,12 @@ def test_the_shared_folder_is_open_except_for_a_secret_kept_in_it(tmp_path):
     assert {verdict(scope, path) for path in ("tokens.json", "data/../tokens.json", "data2/a", "data/secret")} == {
         "denied"
     }
+
+
+@pytest.mark.parametrize(
+    ("path", "located"),
+    [("a", "/base/a"), ("/a", "/a"), ("~", "/home/me"), ("~/a", "/home/me/a"), ("~root/a", "~root/a"), ("~\0", "~\0")],
+)
+def test_locating_asks_nobody_and_refuses_nothing(monkeypatch, path, located):
+    monkeypatch.setenv("HOME", "/home/me/")
+    assert PathScope("/base").locate(path) == located

@@ -64,7 +64,7 @@ def find(db_path: str, scope: PathScope) -> tuple[Handle, bool]:
     created = ensure_file(path, scope)
     if len(_resolved) > 4 * _MOST_FILES:
         _resolved.clear()
-    _resolved[scope, db_path] = scope.locate(db_path), path, now + _TRUST_PATH_S
+    _resolved[scope, db_path] = scope.expand(db_path), path, now + _TRUST_PATH_S
     return _current_handle(path), created
 
 
