@@ -1,5 +1,6 @@
 """The SQLite worker's entry point, and its table of tools."""
 
+import contextlib
 import resource
 from collections.abc import Callable
 from typing import Any
@@ -58,8 +59,9 @@ def _cap_memory(limits: JobLimits) -> None:
     """SQLite's heap limit does not cover Python's copies of the rows. Past this cap they raise `MemoryError`."""
     wanted = 2 * limits.memory_bytes + 4 * limits.result_bytes + _INTERPRETER_BYTES
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if soft != wanted and (hard == resource.RLIM_INFINITY or wanted <= hard):
-        resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
+    if soft != wanted:
+        with contextlib.suppress(ValueError, OSError):  # it is over the hard limit, or this is macOS
+            resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
 
 
 def _capped(handler: _Handler) -> _Handler:

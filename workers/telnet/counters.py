@@ -1,6 +1,6 @@
 """What the kernel knows of a TCP connection: how a successor learns exactly where the dead worker stopped.
 
-Only Linux keeps these counts. Elsewhere both functions give None.
+Only Linux keeps these counts. Elsewhere, and under gVisor, which passes for Linux, both functions give None.
 """
 
 import fcntl
@@ -28,7 +28,7 @@ def bytes_written(connection: socket.socket) -> int | None:
 
 
 def _sample(connection: socket.socket, queue: int) -> tuple[int, int, int, int] | None:
-    if sys.platform != "linux":
+    if not _keeps_counts(connection):
         return None
     while True:
         before = _info(connection)
@@ -37,5 +37,11 @@ def _sample(connection: socket.socket, queue: int) -> tuple[int, int, int, int] 
             return (*before, queued)
 
 
+def _keeps_counts(connection: socket.socket) -> bool:
+    """Our SYN counts as a byte, so a kernel that counts never says that none was acknowledged."""
+    return sys.platform == "linux" and _info(connection)[1] > 0
+
+
 def _info(connection: socket.socket) -> tuple[int, int, int]:
-    return _TCP_INFO.unpack(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))
+    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+    return _TCP_INFO.unpack(info.ljust(_TCP_INFO.size, b"\0"))  # an older kernel's struct ends before the counts
