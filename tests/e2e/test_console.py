@@ -42,17 +42,11 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def one_daemon(browser, tmp_path_factory):
+def running(browser, tmp_path_factory):
     with closing(Device(router({b"wait": lambda peer: peer.expect(b"never")}))) as stuck:
         config = CONFIG.format(http_port=free_port(), stuck_port=stuck.port)
         with closing(SharedDaemon(tmp_path_factory.mktemp("console"), config)) as daemon:
             yield daemon
-
-
-@pytest.fixture
-def daemon(one_daemon):
-    yield one_daemon
-    one_daemon.end_test()
 
 
 @pytest.fixture

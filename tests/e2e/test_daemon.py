@@ -41,6 +41,13 @@ def daemon(tmp_path_factory):
         home.config.write_text(CONFIG)
         home.run("serve", "--detach")
         yield home
+        check_log(home)  # with all that the tests made it say
+
+
+def check_log(home):
+    text = eventually((home.state / "daemon.log").read_text)
+    assert all(json.loads(line).keys() >= {"time", "level", "message"} for line in text.splitlines())
+    assert SECRET not in text
 
 
 def kill(client):
@@ -294,7 +301,9 @@ def test_attach_types_across_a_restart_and_gives_the_terminal_back(daemon, devic
     assert client.session(session)["active"]
 
 
-def test_every_log_line_is_json_and_holds_no_secret(daemon):
-    text = eventually((daemon.state / "daemon.log").read_text)
-    assert all(json.loads(line).keys() >= {"time", "level", "message"} for line in text.splitlines())
-    assert SECRET not in text
+def test_every_log_line_is_json_and_holds_no_secret(daemon, device):
+    box = device(router(login=(b"ops", SECRET.encode())))
+    daemon.launch("relay").connect(box, username="ops", password=SECRET, session_id="logged")
+    box.peer().hang_up()
+    eventually(lambda: "logged dropped" in daemon.logged())
+    check_log(daemon)

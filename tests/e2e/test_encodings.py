@@ -3,8 +3,8 @@
 from support.devices import router
 
 
-def test_a_session_and_its_recording_read_a_name_as_a_browser_does(home, device):
-    mcp, box = home.launch(), device(router({b"price \x80": b"\x93\x81\x80\x94\r\n"}))
+def test_a_session_and_its_recording_read_a_name_as_a_browser_does(mcp, device):
+    box = device(router({b"price \x80": b"\x93\x81\x80\x94\r\n"}))
     session = mcp.connect(box, encoding="latin1", record=True)
     assert mcp.call("telnet_run", session_id=session, command="price €")["output"].replace("\x81", "") == "“€”"
     mcp.call("telnet_disconnect", session_id=session)

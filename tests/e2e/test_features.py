@@ -13,7 +13,7 @@ import pytest
 from support.client import MODERN
 from support.devices import Device, echoing, router, saying
 from support.eras import HANDSHAKE, answering, both_eras, calling, model_saying, naming_roots
-from support.shared_daemon import SharedDaemon, for_one_test
+from support.shared_daemon import SharedDaemon
 
 UPDATED, LIST_CHANGED = "notifications/resources/updated", "notifications/resources/list_changed"
 LOG_LEVEL = "io.modelcontextprotocol/logLevel"
@@ -41,9 +41,6 @@ def running(tmp_path_factory):
         config = CONFIG.format(port=box.port)
         with contextlib.closing(SharedDaemon(tmp_path_factory.mktemp("features"), config)) as daemon:
             yield daemon
-
-
-daemon = pytest.fixture(for_one_test, name="daemon")
 
 
 @pytest.fixture

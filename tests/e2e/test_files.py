@@ -1,5 +1,6 @@
 """Files in and out, through the real server."""
 
+import contextlib
 import os
 import signal
 
@@ -21,18 +22,19 @@ def test_a_korean_spreadsheet_goes_in_out_and_in_again(mcp, tmp_path, extension)
     assert rows == [["김철수", "01234", 1.5], ["이영희", None, 2]]
 
 
-def test_a_worker_killed_during_an_export_leaves_no_file(home, tmp_path):
+def test_a_worker_killed_during_an_export_leaves_no_file(mcp, tmp_path):
     (out := tmp_path / "out").mkdir()
-    mcp = home.launch()
-    call = mcp.start("sqlite_export", db_path=str(tmp_path / "a.db"), file=str(out / "a.csv"), sql=ENDLESS, timeout_s=5)
+    files = {"db_path": str(tmp_path / "a.db"), "file": str(out / "a.csv")}
+    call = mcp.start("sqlite_export", **files, sql=ENDLESS, timeout_s=600)
 
-    def writers():
-        pids = [worker["pid"] for worker in mcp.call("server_status")["sqlite_workers"] if worker["busy"]]
-        return [pid for pid in pids if any(path.startswith(f"{out}/") for path in open_files(pid))]
+    def kill_the_writer():
+        for pid in [worker["pid"] for worker in mcp.call("server_status")["sqlite_workers"]]:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if any(path.startswith(f"{out}/") for path in open_files(pid)):
+                    os.kill(pid, signal.SIGKILL)
 
-    eventually(writers)
-    os.kill(writers()[0], signal.SIGKILL)
-    assert call.error()["code"] in ("worker_crashed", "timeout")  # the pool may try it again
+    eventually(lambda: kill_the_writer() or call.done())  # the pool may try it again
+    assert call.error()["code"] == "worker_crashed"
     assert list(out.iterdir()) == []
 
 

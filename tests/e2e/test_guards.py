@@ -12,7 +12,7 @@ import pytest
 from support.client import MODERN
 from support.devices import Device, echoing, router, saying
 from support.eras import Person, both_eras, calling, naming_roots
-from support.shared_daemon import SharedDaemon, for_one_test
+from support.shared_daemon import SharedDaemon
 from support.waiting import eventually
 
 YES = {"action": "accept", "content": {"confirm": True}}
@@ -60,9 +60,6 @@ def running(tmp_path_factory):
         contextlib.closing(SharedDaemon(folder, CONFIG.format(port=box.port))) as daemon,
     ):
         yield daemon
-
-
-daemon = pytest.fixture(for_one_test, name="daemon")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""MCP over stdio: the handshake, malformed messages, limits, and the end of the server."""
+"""MCP on a stream: the handshake, malformed messages, limits, and the end of the server."""
 
 import json
 import os
@@ -23,8 +23,8 @@ def line(request_id, method, **params):
 
 
 @pytest.mark.parametrize("revision", ["2024-11-05", "2025-06-18", MODERN])
-def test_each_revision_is_spoken(home, revision):
-    mcp = home.launch(revision=revision)
+def test_each_revision_is_spoken(daemon, revision):
+    mcp = daemon.client(revision)
     hello = mcp.request("server/discover")["result"] if revision == MODERN else mcp.hello
     assert revision in (hello.get("protocolVersion"), *hello.get("supportedVersions", ()))
     assert "telnet_run" in hello["instructions"]
@@ -58,8 +58,8 @@ def test_a_malformed_message_gets_its_error_and_the_server_goes_on(mcp, text, co
     assert mcp.request("ping")["result"] == {}
 
 
-def test_a_batch_gets_one_reply_without_its_notifications_and_cancelled_calls(home):
-    mcp = home.launch(revision="2025-03-26")
+def test_a_batch_gets_one_reply_without_its_notifications_and_cancelled_calls(daemon):
+    mcp = daemon.client("2025-03-26")
     endless = line("b", "tools/call", name="sqlite_query", arguments={"db_path": "a.db", "sql": FOREVER})
     cancel = b'{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": "b"}}'
     mcp.write(

@@ -33,7 +33,7 @@ message_bytes = 100000
 host_names = ["*.lab.example"]
 origins = ["https://app.example"]
 """
-TIGHT = "[limits]\nconnections = 4\n[network]\nclient_timeout_s = 1"
+FEW_CONNECTIONS = "[limits]\nconnections = 4\n[network]\nclient_timeout_s = {}"
 WAYS = [("http", "2025-11-25"), ("http", MODERN), ("ws", "2025-11-25")]
 PING = {"jsonrpc": "2.0", "id": 2, "method": "ping"}
 
@@ -45,9 +45,24 @@ def served(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tight(tmp_path_factory):
+def impatient(tmp_path_factory):
+    """Only for tests of the timeout, which on a busy machine could cut any other test short."""
+    with contextlib.closing(Home(tmp_path_factory.mktemp("impatient"))) as home:
+        yield Served(home, "--read-only", "--tools", "sqlite", config=FEW_CONNECTIONS.format(3))
+
+
+@pytest.fixture(scope="module")
+def shared_tight(tmp_path_factory):
     with contextlib.closing(Home(tmp_path_factory.mktemp("tight"))) as home:
-        yield Served(home, "--read-only", "--tools", "sqlite", config=TIGHT)
+        yield Served(home, "--read-only", "--tools", "sqlite", config=FEW_CONNECTIONS.format(600))
+
+
+@pytest.fixture
+def tight(shared_tight):
+    """With the last test's connections gone."""
+    token = shared_tight.token()
+    eventually(lambda: metrics(shared_tight, token).get(("keepline_connections",)) == 1)
+    return shared_tight
 
 
 @pytest.fixture
@@ -57,7 +72,8 @@ def closing():
 
 
 def metrics(served, token):
-    families = text_string_to_metric_families(served.fetch("GET", "/metrics", headers=bearer(token)).text)
+    response = served.fetch("GET", "/metrics", headers=bearer(token))
+    families = text_string_to_metric_families(response.text if response.status == 200 else "")
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
@@ -150,7 +166,10 @@ def test_revoking_ends_a_call_in_flight_and_says_why(served, device, closing, tr
 
 
 def test_expiry_ends_a_silent_stream(served, closing):
-    client = closing(served.client("ws", token := served.token(lasts_s=2)))
+    for lasts_s in (1, 4, 16):  # on a busy machine, a token can expire before it is first used
+        with contextlib.suppress(HandshakeRejected, EOFError):
+            client = closing(served.client("ws", token := served.token(lasts_s=lasts_s)))
+            break
     assert client.ended.wait(PATIENCE_S) and client.closing == (1008, "the token has expired")
     assert "expired" in served.post(token).text
 
@@ -275,31 +294,31 @@ def test_the_daemons_own_limits_bind_every_token(tight, closing):
     assert client.error("sqlite_execute", db_path="a.db", sql="CREATE TABLE t(x)")["code"] == "denied"
 
 
-def test_silent_and_slow_clients_are_timed_out(tight):
-    silent = [raw(tight.http_port), raw(tight.ws_port), raw(tight.http_port, b"POST /mcp HTTP/1.1\r\n")]
-    slow = raw(tight.http_port, post_head(tight.token(), 100) + b"{")
+def test_silent_and_slow_clients_are_timed_out(impatient):
+    silent = [raw(impatient.http_port), raw(impatient.ws_port), raw(impatient.http_port, b"POST /mcp HTTP/1.1\r\n")]
+    slow = raw(impatient.http_port, post_head(impatient.token(), 100) + b"{")
     assert [until_closed(connection) for connection in silent] == [b""] * 3
     assert until_closed(slow).startswith(b"HTTP/1.1 408")
 
 
-def test_an_idle_websocket_lasts_as_long_as_it_answers_pings(tight, closing):
-    alive, dead = closing(tight.client("ws")), closing(tight.client("ws"))
+def test_an_idle_websocket_lasts_as_long_as_it_answers_pings(impatient, closing):
+    alive, dead = closing(impatient.client("ws")), closing(impatient.client("ws"))
     dead.answers_pings = False
     assert dead.ended.wait(PATIENCE_S)
     assert alive.call("server_status")["pid"]
 
 
-def test_a_client_that_does_not_read_its_reply_is_dropped(tight, closing):
-    token = tight.token("reader")
-    (folder := tight.home.state / "data/reader").mkdir(parents=True)
+def test_a_client_that_does_not_read_its_reply_is_dropped(impatient, closing):
+    token = impatient.token("reader")
+    (folder := impatient.home.state / "data/reader").mkdir(parents=True)
     (folder / "a.db").touch()
     query = {"db_path": "a.db", "sql": "SELECT hex(zeroblob(4000000))", "max_bytes": 9_000_000}
     body = json.dumps(PING | {"method": "tools/call", "params": {"name": "sqlite_query", "arguments": query}}).encode()
-    session = {"Mcp-Session-Id": tight.post(token).headers["Mcp-Session-Id"]}
-    tight.post(token, {"jsonrpc": "2.0", "method": "notifications/initialized"}, **session)
-    connection = closing(raw(tight.http_port, post_head(token, len(body), **session) + body))
+    session = {"Mcp-Session-Id": impatient.post(token).headers["Mcp-Session-Id"]}
+    impatient.post(token, {"jsonrpc": "2.0", "method": "notifications/initialized"}, **session)
+    connection = closing(raw(impatient.http_port, post_head(token, len(body), **session) + body))
     assert connection.recv(12) == b"HTTP/1.1 200"
-    eventually(lambda: metrics(tight, token)["keepline_connections",] == 1)
+    eventually(lambda: metrics(impatient, token)["keepline_connections",] == 1)
     assert 10_000 < len(until_closed(connection)) < 16_000_000
 
 
@@ -326,26 +345,24 @@ def paused(pid):
 
 
 @pytest.mark.parametrize("said", [b"", b"POST /mcp HTTP/1.1\r\nX: "], ids=["silent", "unfinished"])
-def test_a_request_that_was_sent_is_answered_whatever_crowds_in_around_it(home, closing, said):
-    served = Served(home, config="[limits]\nconnections = 4\n[network]\nclient_timeout_s = 600")
-    pid, body = closing(served.client("socket")).call("server_status")["pid"], json.dumps(HELLO).encode()
-    request = post_head(token := served.token(), len(body)) + body
-    oldest = closing(raw(served.http_port))
-    crowd = [closing(raw(served.http_port, said)) for _ in range(56)]
-    eventually(lambda: metrics(served, token)["keepline_connections",] > 57)
+def test_a_request_that_was_sent_is_answered_whatever_crowds_in_around_it(tight, closing, said):
+    pid, body = closing(tight.client("socket")).call("server_status")["pid"], json.dumps(HELLO).encode()
+    request = post_head(token := tight.token(), len(body)) + body
+    oldest = closing(raw(tight.http_port))
+    crowd = [closing(raw(tight.http_port, said)) for _ in range(56)]
+    eventually(lambda: metrics(tight, token)["keepline_connections",] > 57)
     with paused(pid):
-        before = closing(raw(served.http_port, request))
-        crowd += [closing(raw(served.http_port, said)) for _ in range(100)]
-        after = closing(raw(served.http_port, request))
+        before = closing(raw(tight.http_port, request))
+        crowd += [closing(raw(tight.http_port, said)) for _ in range(100)]
+        after = closing(raw(tight.http_port, request))
         oldest.sendall(request)
     assert [client.recv(12) for client in (oldest, before, after)] == [b"HTTP/1.1 200"] * 3
     assert until_closed(crowd[0]) == b""
 
 
-def test_connections_that_trickle_shut_nobody_out(home, closing):
-    served = Served(home, config="[limits]\nconnections = 4\n[network]\nclient_timeout_s = 600")
-    crowd = [closing(raw(served.http_port, b"POST /mcp HTTP/1.1\r\nX: ")) for _ in range(100)]
-    client = closing(raw(served.http_port, b"GET /healthz HTTP/1.0\r\n\r\n"))
+def test_connections_that_trickle_shut_nobody_out(tight, closing):
+    crowd = [closing(raw(tight.http_port, b"POST /mcp HTTP/1.1\r\nX: ")) for _ in range(100)]
+    client = closing(raw(tight.http_port, b"GET /healthz HTTP/1.0\r\n\r\n"))
 
     def is_answered():
         for connection in crowd:

@@ -10,7 +10,7 @@ import pytest
 from support.devices import router, saying
 from support.eras import Person
 from support.real_servers import MissingServer, real_server
-from support.shared_daemon import SharedDaemon, for_one_test
+from support.shared_daemon import SharedDaemon
 from support.waiting import eventually
 
 CONFIG = """
@@ -26,9 +26,6 @@ HIDDEN_KEY = "********<no Enter>"
 def running(tmp_path_factory):
     with contextlib.closing(SharedDaemon(tmp_path_factory.mktemp("secrets"), CONFIG)) as daemon:
         yield daemon
-
-
-daemon = pytest.fixture(for_one_test, name="daemon")
 
 
 def logged(daemon):

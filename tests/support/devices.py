@@ -6,6 +6,8 @@ import socket
 import struct
 import threading
 
+from support.waiting import PATIENCE_S
+
 _TELNET_COMMAND = re.compile(rb"\xff(?:(\xff)|\xfa.*?\xff\xf0|[\xfb-\xfe].|[\xef-\xf9])", re.DOTALL)
 _LINE = re.compile(rb"[\n\0]?([^\r\n]*)[\r\n]")
 
@@ -61,7 +63,7 @@ class Device:
 
     def peer(self, number=0):
         with self._arrival:
-            assert self._arrival.wait_for(lambda: len(self.peers) > number, 30), "nobody connected"
+            assert self._arrival.wait_for(lambda: len(self.peers) > number, PATIENCE_S), "nobody connected"
         return self.peers[number]
 
     def close(self):

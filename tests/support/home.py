@@ -9,10 +9,12 @@ from support.client import KEEPLINE, PATIENCE_S, StdioClient
 class Home:
     def __init__(self, folder):
         self.folder = folder
+        self.program = KEEPLINE
         self.state = folder / "state"
         self.config = folder / "config.toml"
         self.log = folder / "stderr.log"
         self.env = os.environ | {"KEEPLINE_STATE_DIR": str(self.state), "KEEPLINE_CONFIG": str(self.config)}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile Keepline again
         self.config.touch()
         self._clients = []
 
@@ -21,13 +23,13 @@ class Home:
         if config is not None:
             self.config.write_text(config)
         with self.log.open("ab") as log:
-            client = StdioClient(arguments, env=self.env, cwd=self.folder, stderr=log, **options)
+            client = StdioClient([*self.program, *arguments], env=self.env, cwd=self.folder, stderr=log, **options)
         self._clients.append(client)
         return client
 
     def run(self, *arguments, status=0, **options):
         """Runs a command to its end, and checks its exit status."""
-        command = [*KEEPLINE, *map(str, arguments)]
+        command = [*self.program, *map(str, arguments)]
         done = subprocess.run(
             command, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE_S, **options
         )

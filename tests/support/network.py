@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 import wsproto
 from wsproto import events
 
+from keepline.protocol.sockets import short_path
 from keepline.supervisor.access.tokens import add_token, revoke_token
 from keepline.supervisor.runtime.folders import StateFolder
 from support.client import MODERN, PATIENCE_S, Client
@@ -82,7 +83,8 @@ def _hang_up(connection):
 class SocketClient(Client):
     def __init__(self, path, **options):
         self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.connect(path)
+        with short_path(path) as address:
+            self.socket.connect(address)
         super().__init__(lambda line: self.socket.sendall(line + b"\n"), self.socket.makefile("rb"), **options)
 
     def close(self):

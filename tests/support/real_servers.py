@@ -16,6 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from support.waiting import PATIENCE_S, reserved_port
+
 FRR_PASSWORD, FRR_ENABLE_PASSWORD = "zebra", "secret"
 OPENVPN_PASSWORD = "open-sesame"
 SHELL_PROMPTS = {"inetutils": "inet$", "busybox": "board#", "ser2net": "console#"}
@@ -124,7 +126,7 @@ _LAUNCHERS = {
 
 
 def _await(is_ready, process):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + PATIENCE_S
     while not is_ready():
         if process.poll() is not None or time.monotonic() > deadline:
             raise RuntimeError(f"{process.args[0]} did not start")
@@ -154,9 +156,7 @@ def _stop(process):
 @contextlib.contextmanager
 def real_server(name):
     """Gives the port. Raises `MissingServer`, for a test to skip with."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory(prefix="kl") as folder, contextlib.ExitStack() as stack:
+    with reserved_port() as port, tempfile.TemporaryDirectory(prefix="kl") as folder, contextlib.ExitStack() as stack:
         processes = []
 
         def start(*command):

@@ -33,16 +33,18 @@ class SharedDaemon:
         return [json.loads(line) for line in log.read_bytes()[self._audited :].splitlines()]
 
     def end_test(self):
-        admin = self.client(MODERN)
-        for session in admin.call("telnet_list", include_inactive=True)["sessions"]:
-            admin.call("telnet_disconnect", session_id=session["session_id"])
-        while self._sockets:
-            with self._sockets.pop() as connection, contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+        self._hang_up()  # which ends the test's calls
+        self.client(MODERN).clean_up()
+        self._hang_up()
         self._audited = (self.home.state / "audit.jsonl").stat().st_size
 
     def close(self):
         self.home.close()
+
+    def _hang_up(self):
+        while self._sockets:
+            with self._sockets.pop() as connection, contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
 
 def for_one_test(running):
