@@ -1,9 +1,10 @@
 import contextlib
+import itertools
 import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 from support.devices import Device
 from support.home import Home
@@ -14,6 +15,16 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+TESTS = Path(__file__).resolve().parent
+# What --quick leaves out, beside property tests and the end-to-end tests that do not use the shared `mcp`.
+SLOW_FIXTURES = {"home", "daemon", "port_of", "shared_port_of"}
+SLOW_TESTS = {
+    "test_a_device_that_asks_without_end_and_never_reads_is_still_heard",
+    "test_a_soak_test_on_a_console",
+    "test_a_storm_of_log_lines_does_not_hide_the_prompt",
+    "test_memory_is_bounded_past_max_bytes",
+}
 
 
 @pytest.fixture
@@ -63,10 +74,29 @@ def device():
         yield start
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests, to take about a minute")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.quick:
+        config.hook.pytest_deselected(items=list(filter(is_slow, items)))
+        items[:] = itertools.filterfalse(is_slow, items)
+
+
+def is_slow(test):
+    return bool(
+        test.originalname in SLOW_TESTS
+        or SLOW_FIXTURES.intersection(test.fixturenames)
+        or is_hypothesis_test(test.function)
+        or (test.path.parent.name == "e2e" and "shared_server" not in test.fixturenames)
+    )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config):
     """Only the whole suite repays the start of parallel workers. `-n` has the last word."""
-    is_whole = [Path(given).resolve() for given in config.args] == [Path(__file__).resolve().parent]
+    is_whole = [Path(given).resolve() for given in config.args] == [TESTS]
     is_worker = hasattr(config, "workerinput")
     if is_whole and not (is_worker or config.option.keyword) and config.option.numprocesses is None:
         config.option.numprocesses = "auto"

@@ -4,17 +4,12 @@ import shutil
 
 import pytest
 
-from support.real_servers import MissingServer, real_server
 from support.waiting import eventually
 
 
 @pytest.fixture
-def port():
-    try:
-        with real_server("busybox") as port:
-            yield port
-    except MissingServer as missing:
-        pytest.skip(str(missing))
+def port(port_of):
+    return port_of("busybox")
 
 
 @pytest.mark.parametrize("terminal", ["vt100", "xterm"])
