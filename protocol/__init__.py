@@ -1,6 +1,6 @@
 """What crosses a boundary: the tools' `catalogue` and structs, errors, frames, and the shared memory's layout.
 
-It imports msgspec and the standard library only; on first use, `tables` adds charset-normalizer and `charsets` adds
+It imports msgspec and the standard library only; on first use, `text_files` adds chardet and `charsets` adds
 webencodings.
 """
 

@@ -1,6 +1,7 @@
 """The devices that can be reached by name: `[devices.*]` in the config file, and the rows of a CSV file."""
 
 import difflib
+import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from keepline.protocol.errors import ToolError, suggest
-from keepline.protocol.tables import read_table
 from keepline.protocol.telnet import Connect
+from keepline.supervisor.config.inventory_csv import read_rows
 from keepline.supervisor.config.secrets import SecretSource
 from keepline.supervisor.runtime.decoding import decode
 
@@ -88,6 +89,7 @@ def _device(name: str, entry: dict[str, Any], path: str, located: Callable[[str]
     return Device(name, decode(arguments, Connect, "key", path), sharing.groups, sharing.max_sessions, secrets)
 
 
+@functools.cache
 def _may_be_meant(column: str) -> bool:
     """A spreadsheet has columns of its own, such as `site`. One that resembles a key is refused rather than ignored."""
     known = {*Connect.__struct_fields__, *_Sharing.__struct_fields__} - {"device", *_EVERYDAY_KEYS}
@@ -97,16 +99,11 @@ def _may_be_meant(column: str) -> bool:
 
 def _rows(csv: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row as its `[devices.NAME]` table would be. The column `password_env` stands for `password = {env = …}`."""
-    headers, rows = read_table(csv)
-    keys = [re.sub(r"[\s-]+", "_", header.strip().lower()) for header in headers]
-    if "name" not in keys:
-        raise ValueError(f'{csv} needs the columns "name" and "host"; it has {", ".join(headers)}')
-    remarks = {key for key in keys if not _may_be_meant(key)}
-    for line, cells in rows:
+    for line, cells in read_rows(csv):
         entry: dict[str, Any] = {}
-        for key, cell in zip(keys, cells, strict=False):
+        for key, text in cells.items():
             secret, _, origin = key.rpartition("_")
-            if not (text := cell.strip()) or key in remarks:
+            if not _may_be_meant(key):
                 continue
             if secret in SECRET_NAMES and origin in ("env", "file"):
                 entry[secret] = {origin: text}

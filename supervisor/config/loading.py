@@ -1,5 +1,6 @@
 """Reads the config file and everything that it names, or says in one line what is wrong."""
 
+import io
 import ipaddress
 import os
 import tomllib
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.platforms import Platform, builtin_platforms, load_platform
-from keepline.protocol.tables import read_text
+from keepline.protocol.text_files import open_regular
 from keepline.supervisor.config.inventory import Inventory, read_inventory
 from keepline.supervisor.config.keys import BUILT_IN_ROLES, Keys, Role, Roots
 from keepline.supervisor.runtime.decoding import decode
@@ -43,7 +44,7 @@ def load_config(file: str | None, state: StateFolder) -> Config:
     named = named_config_file(file)
     path = named or default_config_file()
     try:
-        text = read_text(path) if named or os.path.exists(path) else ""
+        text = _read_toml(path) if named or os.path.exists(path) else ""
         return _assemble(decode(tomllib.loads(text), Keys, "key"), path, state)
     except OSError as error:
         raise ConfigError(f"cannot read {error.filename or path}: {error.strerror}") from None
@@ -51,6 +52,15 @@ def load_config(file: str | None, state: StateFolder) -> Config:
         raise ConfigError(f"{path} is not valid TOML: {error}{_toml_hint(text, str(error))}") from None
     except (ValueError, ToolError) as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def _read_toml(path: str | Path) -> str:
+    with io.TextIOWrapper(open_regular(path), "utf-8-sig") as file:
+        try:
+            return file.read()
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise ValueError(f"line {line} is not UTF-8, as TOML must be; save the file as UTF-8") from None
 
 
 def _assemble(keys: Keys, path: str, state: StateFolder) -> Config:
@@ -102,7 +112,7 @@ def _read_platforms(places: list[str]) -> dict[str, Platform]:
     for place in map(Path, places):
         for file in sorted(place.glob("*.toml")) if place.is_dir() else [place]:
             try:
-                platforms[file.stem] = load_platform(read_text(file), file.stem, platforms)
+                platforms[file.stem] = load_platform(_read_toml(file), file.stem, platforms)
             except ValueError as error:
                 raise ValueError(f"{file}: {error}") from None
     return platforms

@@ -7,7 +7,7 @@ import trio
 from msgspec import Struct
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.tables import read_text
+from keepline.protocol.text_files import read_text
 from keepline.supervisor.runtime.system_limits import within_system_limits
 
 _COMMAND_TIMEOUT_S = 30

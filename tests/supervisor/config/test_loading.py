@@ -15,7 +15,7 @@ def load(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp949"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_config_saved_on_windows_reads_the_same(load, tmp_path, encoding):
     config = load(CLEAN.replace("\n", "\r\n").encode(encoding))
     assert config.keys.sqlite.roots == [str(tmp_path / "data")]
@@ -31,6 +31,8 @@ def test_one_root_needs_no_brackets(load, tmp_path):
     ("content", "message"),
     [
         ("[telnet]\nbufer_bytes = 1", 'unknown key "telnet.bufer_bytes"; did you mean "buffer_bytes"?'),
+        (CLEAN.encode("utf-16"), "line 1 is not UTF-8, as TOML must be; save the file as UTF-8"),
+        (f"\n\n{CLEAN}".encode("cp949"), "line 3 is not UTF-8"),
         ("[sqllite]", 'did you mean "sqlite"?'),
         ("[telnet]\nbuffer_bytes = 1", "telnet.buffer_bytes: expected an integer >= 4096"),
         ('[telnet]\nallow_hosts = ["10.0.0.0/99"]', "10.0.0.0/99"),

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from keepline.protocol.tables.delimited import DelimitedFile
 from keepline.workers.sqlite.files.batches import Batch
+from keepline.workers.sqlite.files.delimited import DelimitedFile
 
 
 class CsvSource:

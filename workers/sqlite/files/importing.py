@@ -16,13 +16,13 @@ import apsw
 from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Import, ImportedColumn, ImportResult
 from keepline.protocol.paths import PathScope
-from keepline.protocol.tables.delimited import DelimitedFile
-from keepline.protocol.tables.encodings import TextFile, open_regular
+from keepline.protocol.text_files import TextFile, open_regular
 from keepline.workers.jobs import Job
 from keepline.workers.sqlite import handles
 from keepline.workers.sqlite.connections import Database, quote, transaction
 from keepline.workers.sqlite.files.batches import Batch, Source, without_lines
 from keepline.workers.sqlite.files.csv_reader import CsvSource
+from keepline.workers.sqlite.files.delimited import DelimitedFile
 from keepline.workers.sqlite.files.formats import format_of
 from keepline.workers.sqlite.files.json_reader import JsonSource, half_a_character
 from keepline.workers.sqlite.files.planning import Planner

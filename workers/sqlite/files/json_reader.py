@@ -9,9 +9,9 @@ import msgspec
 
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.files import Import
-from keepline.protocol.tables.encodings import TextFile
-from keepline.protocol.tables.headings import usable_names
+from keepline.protocol.text_files import TextFile
 from keepline.workers.sqlite.files.batches import Batch
+from keepline.workers.sqlite.files.headings import usable_names
 from keepline.workers.sqlite.files.json_scanner import Scanner
 from keepline.workers.sqlite.values import SqlValue, from_json
 

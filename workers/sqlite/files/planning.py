@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.files import Import
-from keepline.protocol.tables.headings import loose_name
 from keepline.workers.sqlite.files.batches import Batch
 from keepline.workers.sqlite.files.columns import Column, DecimalMarks, TextColumn
+from keepline.workers.sqlite.files.headings import loose_name
 from keepline.workers.sqlite.files.storage import Storage, affinity
 from keepline.workers.sqlite.files.tables import Existing
 

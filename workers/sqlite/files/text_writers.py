@@ -10,7 +10,7 @@ import msgspec
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export
-from keepline.protocol.tables.headings import usable_names
+from keepline.workers.sqlite.files.headings import usable_names
 from keepline.workers.sqlite.files.spreadsheet_text import as_text
 from keepline.workers.sqlite.values import Row, SqlValue, are_plain, to_json
 

@@ -13,8 +13,8 @@ import openpyxl
 
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.files import Import
-from keepline.protocol.tables.headings import OPENING_ROWS, find_heading, loose_name, usable_names
 from keepline.workers.sqlite.files.batches import Batch
+from keepline.workers.sqlite.files.headings import OPENING_ROWS, find_heading, loose_name, usable_names
 from keepline.workers.sqlite.files.xlsx_cells import read_rows
 from keepline.workers.sqlite.files.xlsx_writer import APPLICATION, MAX_ROWS
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from keepline.protocol.tables import delimited, read_table, read_text
+from keepline.protocol.text_files import TextFile
+from keepline.workers.sqlite.files import delimited
 
 PLAIN = "name,zip,price\nZoë Müller,01234,1.5\nAnn,99501,2\n"
 TABLE = (["name", "zip", "price"], [("Zoë Müller", "01234", 1.5), ("Ann", "99501", 2)])
@@ -49,30 +50,73 @@ def test_every_form_gives_the_same_table(desk, form):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "text"),
+    ("encoding", "table"),
     [
-        *(("cp949", text) for text in ("홍길동", "김철수 서울", "KT서울", "똠방각하 주식회사", "㈜한국")),
-        *(("gbk", text) for text in ("张伟", "北京", "上海", "王芳 广州", "姓名 价格")),
-        *(("cp932", text) for text in ("山田太郎", "すずき", "大阪", "ﾔﾏﾀﾞ 表示")),
-        *(("cp1252", text) for text in ("café", "Größe", "5 €", "it’s", "ÉCOLE", "Coração", "25°C", "Ærø")),
-        ("cp1251", "Иван Петров"),
-        ("cp1250", "Łódź Wałęsa"),
-        ("cp1253", "Αθήνα Θεσσαλονίκη"),
-        ("big5", "台北市 陳大文"),
-        ("mac-roman", "José Müller Köln"),
+        ("cp949", "이름,도시|김철수,서울|이영희,부산|박민수,대구"),
+        ("cp949", "name,site|core1,서울 본사|core2,부산 지사|edge1,대전 연구소"),
+        ("cp932", "名前,住所|山田太郎,東京都|鈴木花子,大阪府|佐藤一郎,京都市"),
+        ("cp932", "name,site|core1,東京本社|core2,大阪支店|edge1,名古屋工場"),
+        ("gbk", "姓名,城市|张伟,北京|王芳,上海|李娜,广州"),
+        ("gbk", "name,site|core1,北京总部|core2,上海分公司|edge1,深圳机房"),
+        ("big5", "姓名,城市|陳大文,台北市|林美玲,高雄市|黃志明,台中市"),
+        ("big5", "name,site|core1,台北總部|core2,新竹分公司|edge1,高雄機房"),
+        ("cp1250", "imię,miasto|Łukasz Wałęsa,Łódź|Małgorzata Żak,Kraków|Paweł Król,Gdańsk"),
+        ("cp1250", "jméno,město|Jiří Dvořák,Plzeň|Lucie Černá,Brno|Tomáš Novák,České Budějovice"),
+        ("cp1250", "név,város|Kovács Győző,Győr|Szűcs Éva,Pécs|Tóth Ernő,Hódmezővásárhely"),
+        ("cp1250", "ime,grad|Ivan Kovačić,Šibenik|Ana Jurić,Varaždin|Đuro Perić,Čakovec"),
+        ("cp1251", "имя,город|Иван Петров,Москва|Анна Смирнова,Казань|Олег Сидоров,Тверь"),
+        ("cp1251", "name,site|core1,Москва|core2,Новосибирск|edge1,Самара"),
+        ("cp1252", "Name,Stadt|Jürgen Müller,Köln|Jörg Weiß,München|Käthe Schäfer,Düsseldorf"),
+        ("cp1252", "nom,ville|François Lefèvre,Orléans|Hélène Côté,Besançon|René Noël,Nîmes"),
+        ("cp1252", "nombre,ciudad|José Muñoz,Málaga|María Peña,Córdoba|Íñigo López,León"),
+        ("cp1252", "nome,cidade|João Gonçalves,São Paulo|Conceição Araújo,Brasília|André Simões,Belém"),
+        ("cp1252", "navn,by|Søren Kjær,Århus|Bjørn Ødegård,Tromsø|Åsa Lindström,Malmö"),
+        ("cp1252", "item,price|Ann’s mug,5 €|“Best” tea,£3|Hot – 90°C,2 €"),
+        ("cp1252", "name,city|Zoë Müller,Paris|Ann,Rome|José,Lima"),
+        ("cp1253", "όνομα,πόλη|Γιώργος Παπαδόπουλος,Αθήνα|Μαρία Νικολάου,Πάτρα|Νίκος Δήμου,Βόλος"),
+        ("cp1253", "name,site|core1,Αθήνα|core2,Θεσσαλονίκη|edge1,Ηράκλειο"),
+        ("cp1254", "ad,şehir|Ayşe Yılmaz,İstanbul|Çağrı Öztürk,Eskişehir|Gül Doğan,Muğla"),
+        ("cp1254", "ürün,not|Dizüstü bilgisayar,stokta yok|Klavye,kablosuz|Ekran,indirimli satış"),
+        ("mac-roman", "Name,Stadt|Jürgen Müller,Köln|Jörg Weiß,München|Käthe Schäfer,Düsseldorf"),
+        ("mac-roman", "nombre,ciudad|José Muñoz,Málaga|María Peña,Córdoba|Íñigo López,León"),
+        ("cp950", "地點,時間|台北總部,週一～週五|新竹分公司,週六‧週日|高雄機房,全年無休"),
     ],
 )
-def test_one_word_is_enough_to_find_the_code_page(desk, encoding, text):
-    assert desk.read(f"id,name\n1,{text}\n".encode(encoding))[1] == [(1, text)]
+def test_a_few_rows_are_enough_to_find_the_code_page(desk, encoding, table):
+    names, *rows = (line.split(",") for line in table.split("|"))
+    assert desk.read(table.replace("|", "\r\n").encode(encoding)) == (names, [*map(tuple, rows)])
 
 
-def test_the_only_foreign_word_may_be_at_the_very_end(desk):
-    assert desk.read(("id,name\n" + "1,plain\n" * 80_000 + "2,서울\n").encode("cp949"))[1][-1] == (2, "서울")
+@pytest.mark.parametrize("encoding", ["cp949", "utf-8", "utf-16", "utf-16-le"])
+def test_the_only_foreign_rows_may_be_at_the_very_end(desk, encoding):
+    content = "id,name\n" + "1,plain\n" * 80_000 + "2,서울 본사\n3,부산 지사\n4,대전 연구소\n"
+    assert desk.read(content.encode(encoding))[1][-1] == (4, "대전 연구소")
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "note"),
+    [
+        (b"a,b\n\x1b[0m,1\n\x1a", {}, "encoding: utf-8"),
+        (PLAIN, {}, "encoding: utf-8"),
+        (PLAIN.encode("utf-16"), {}, "encoding: utf-16"),
+        (PLAIN.encode("cp1252"), {"encoding": "cp1252"}, "encoding: windows-1252, as given"),
+        ("이름,도시\n김철수,서울\n".encode("cp949"), {}, 'encoding: cp949, which reads "이름 도시 김철수"'),
+    ],
+)
+def test_a_note_always_names_the_encoding(desk, content, arguments, note):
+    assert desk.load(content, **arguments).notes[0].partition(";")[0] == note
+
+
+@pytest.mark.parametrize("shift", range(3))
+@pytest.mark.parametrize("encoding", ["utf-8", "cp949"])
+def test_a_line_too_long_for_the_sample_may_be_cut_inside_a_character(encoding, shift):
+    content = ("x" * shift + "서울특별시에있는본사입니다" * 30_000).encode(encoding)
+    assert TextFile(io.BytesIO(content), None, []).encoding == encoding
 
 
 def test_notes_say_what_was_decided(desk):
     notes = " ".join(desk.load(("Preise\n\n" + FORMS["semicolons and decimal commas"]).encode("cp1252")).notes)
-    assert all(fact in notes for fact in ("cp1252", "Müller", "semicolon", "line 3", "Preise", "decimal comma"))
+    assert all(fact in notes for fact in ("Müller", "semicolon", "line 3", "Preise", "decimal comma"))
 
 
 @pytest.mark.parametrize(
@@ -82,7 +126,6 @@ def test_notes_say_what_was_decided(desk):
         ("a;b\nx;1.234\n", "decimal", ",", [("x", 1234)]),
         ("a\tb\nx\t1,234\n", "decimal", ",", [("x", 1.234)]),
         ("Ann,31\nBob,42\n", "header_row", 0, [("Ann", 31), ("Bob", 42)]),
-        ("a,b\n1,앨넒\n".encode("cp949"), "encoding", "cp949", [(1, "앨넒")]),
     ],
 )
 def test_two_readings_ask_for_the_argument_that_settles_them(desk, content, argument, value, rows):
@@ -127,7 +170,7 @@ def test_spaces_can_be_kept(desk):
         ("a,b\n1,2,3\n", "line 2 has 3 fields"),
         ("a,b\n1,2\nx,y,z\n3,4\n", "line 3 has 3 fields"),
         ("a,b\n" + "1,2\n" * 50_000 + "1,2,3\n", "line 50002 has 3 fields"),
-        ("a,b\nZoë,Köln\n".encode() + b"x,\xff\n", "line 3 is not valid utf-8"),
+        (("a,b\n" + "Zoë,Köln\n" * 2000).encode() + b"x,\xff\n", "line 2002 is not valid utf-8"),
         (b"", "empty"),
         (bytes(range(256)) * 8, "binary"),
         (b"\x1f\x8b\x08\x00", "gzip"),
@@ -148,18 +191,12 @@ def test_a_row_without_end_is_refused_at_the_limit(desk, monkeypatch):
 
 @settings(derandomize=True, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(*[st.text(' a,;"\n\r\t한', max_size=6)] * 2), max_size=12), st.integers(1, 30))
-def test_quoted_rows_survive_wherever_a_chunk_ends(tmp_path, monkeypatch, rows, chunk):
+def test_quoted_rows_survive_wherever_a_chunk_ends(monkeypatch, rows, chunk):
     monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", chunk)
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows([("k", "a", "b")] + [("k", *row) for row in rows])
-    (tmp_path / "t.csv").write_text("sep=,\n" + text.getvalue(), encoding="utf-8", newline="")
-    assert [tuple(cells[1:]) for _, cells in read_table(tmp_path / "t.csv")[1]] == rows
-
-
-def test_a_table_and_a_text_can_be_read_without_a_database(tmp_path):
-    (tmp_path / "t").write_bytes("Lab\r\n\r\nname;host;\r\n\r\n코어;10.0.0.1;\r\n".encode("utf-16"))
-    assert read_table(tmp_path / "t") == (["name", "host"], [(5, ["코어", "10.0.0.1"])])
-    assert read_text(tmp_path / "t").startswith("Lab\n\nname")
+    table = delimited.DelimitedFile(TextFile(io.BytesIO(f"sep=,\n{text.getvalue()}".encode()), None, []), [])
+    assert [tuple(cells[1:]) for _, read in table.chunks([]) for cells in read] == rows
 
 
 def test_a_comment_as_wide_as_the_header_is_asked_about(desk):

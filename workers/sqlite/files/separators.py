@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import islice
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.tables.headings import OPENING_ROWS, Row
+from keepline.workers.sqlite.files.headings import OPENING_ROWS, Row
 
 NO_SEPARATOR = "\udfff"  # for a file of one column: no decoded text holds a lone surrogate
 NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", NO_SEPARATOR: "none, as there is one column"}

@@ -8,9 +8,9 @@ from operator import length_hint
 from typing import TextIO
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.tables.encodings import TextFile
-from keepline.protocol.tables.headings import find_heading
-from keepline.protocol.tables.separators import NAMES, NO_SEPARATOR, find_separator, opening_rows
+from keepline.protocol.text_files import TextFile
+from keepline.workers.sqlite.files.headings import find_heading
+from keepline.workers.sqlite.files.separators import NAMES, NO_SEPARATOR, find_separator, opening_rows
 
 Chunk = tuple[Sequence[int], list[list[str]]]  # each row's line number, and the rows
 
