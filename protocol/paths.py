@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -14,7 +14,8 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
 
     base: str  # where a relative path starts
     fences: tuple[tuple[str, ...], ...] = ()  # a path must lie under some root of every allowlist
-    private: tuple[str, ...] = ()  # Keepline's own files and folders
+    # Keepline's own files and folders. On a worker's pipe, None stands for the same as in its previous job.
+    private: frozenset[str] | None = frozenset()
     shared: str | None = None  # the one folder among those that is for callers
     may_create: bool = True
 
@@ -34,7 +35,8 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
     def resolve(self, path: str) -> str:
         """The real path, with every link followed, or the reason why the caller may not have it."""
         real = _real_path(self.expand(path))
-        if any(_is_under(real, own) and not self._is_shared(real, own) for own in self.private):
+        assert self.private is not None
+        if any(own in self.private and not self._is_shared(real, own) for own in _with_parents(real)):
             raise ToolError("denied", f"{path} is one of Keepline's own files, which no tool may reach")
         for roots in self.fences:
             if not is_within(real, roots):
@@ -59,6 +61,13 @@ def _real_path(path: str) -> str:
     if (real := os.path.realpath(path)) != os.path.realpath(real):
         raise ToolError("bad_path", f"{path} leads through a loop of symbolic links; give the file's own path")
     return real
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+    yield "/"
 
 
 def _is_under(path: str, root: str) -> bool:

@@ -49,7 +49,7 @@ class Core:
         )
         self.registry = Registry(self.session_context)
         self.sqlite = Pool("sqlite", keys.sqlite.max_workers, self.spawner, nursery, is_shared=is_daemon)
-        self.text = Pool("text", max(6, os.cpu_count() or 1), self.spawner, nursery, is_shared=is_daemon)
+        self.text = Pool("text", max(16, os.cpu_count() or 1), self.spawner, nursery, is_shared=is_daemon)
         self.secrets = SecretReader()
         self.approvals = Approvals(keys.server.approval_s)
         self.fleets = Fleets()

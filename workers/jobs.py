@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Cancel, Committing, FromWorker, JobLimits, Progress, Request
 from keepline.workers.pipe import Operations, Pipe, failure, reply
@@ -71,6 +73,7 @@ Handlers = Mapping[type, Callable[[Any, Job], object]]
 def serve_jobs(pipe: Pipe, handlers: Handlers, tidy: Callable[[], float | None] = lambda: None) -> None:
     """`tidy` runs between jobs, and says in how many seconds to run it again if no job comes, or None for never."""
     operations = Operations(handlers)
+    private: frozenset[str] | None = None
     while True:
         if (patience_s := tidy()) is not None and not _is_readable(pipe, patience_s):
             continue
@@ -82,6 +85,9 @@ def serve_jobs(pipe: Pipe, handlers: Handlers, tidy: Callable[[], float | None] 
             if isinstance(request, Request):
                 job = Job(request.limits or JobLimits(), pipe, request.id, pipe.descriptors)
                 job.cancelled = Cancel(request.id) in messages
+                if paths := job.limits.paths:
+                    private = private if paths.private is None else paths.private
+                    job.limits.paths = msgspec.structs.replace(paths, private=private)
                 pipe.send(_answer(request.id, handlers, operations.decode(request), job))
                 pipe.close_descriptors()
 

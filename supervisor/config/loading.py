@@ -28,7 +28,7 @@ class Config:
     state: StateFolder
     inventory: Inventory
     platforms: dict[str, Platform]  # the user's own
-    private_paths: tuple[str, ...]  # what no tool may read or write
+    private_paths: frozenset[str]  # what no tool may read or write
 
     def role(self, name: str) -> Role:
         roles = BUILT_IN_ROLES | self.keys.roles
@@ -96,7 +96,7 @@ def _assemble(keys: Keys, path: str, state: StateFolder) -> Config:
     # /proc would give away the supervisor's environment, and with it secrets.
     private = {path, default_config_file(), state.path, telnet.inventory, network.tls_key, "/proc"}
     private |= {*telnet.platforms, *inventory.secret_files()}
-    return Config(keys, state, inventory, platforms, tuple(sorted({os.path.realpath(p) for p in private if p})))
+    return Config(keys, state, inventory, platforms, frozenset(os.path.realpath(p) for p in private if p))
 
 
 def _platform(name: str, own: dict[str, Platform]) -> Platform:

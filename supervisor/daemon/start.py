@@ -70,8 +70,8 @@ def _configure(options: Options) -> Caller:
     tls_context(network)
     for address in filter(None, (network.http, network.ws)):
         checked_address(address, network)
-    private_paths = {*caller.config.private_paths, *filter(None, [network.tls_key])}
-    return replace(caller, config=replace(caller.config, private_paths=tuple(sorted(private_paths))))
+    private_paths = caller.config.private_paths.union(filter(None, [network.tls_key]))
+    return replace(caller, config=replace(caller.config, private_paths=private_paths))
 
 
 def _take_lock(state: StateFolder) -> int:

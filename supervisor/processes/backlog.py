@@ -1,10 +1,12 @@
 """A pool's jobs, and which of them may go next. It does no I/O.
 
 Writes to one file go one at a time, in their order of arrival, so they neither fill the pool nor fight for the lock.
-Requesters take turns, and each may hold only its share of the workers.
+Clients take turns, and one rule keeps room for others: a job starts only while the free workers outnumber those that
+its client holds plus those that its group holds. For a client that holds none, the group counts as one at most: it
+does not wait behind others' jobs, and still the group never gets the last worker.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -48,6 +50,7 @@ class Job:
     requester: Requester
     writes_to: str | None = None
     descriptors: Sequence[int] = ()
+    group: str | None = None  # of jobs that may all be slow for one reason, such as the reads of one file
     # The pool's.
     deadline: float = 0
     started_at: float = 0
@@ -59,22 +62,27 @@ class Job:
 
 @dataclass(slots=True)
 class _Share:
-    most: int
-    ready: deque[Job] = field(default_factory=deque)
+    """A client's reads, or its writes. They count apart, since others' writes may be queued behind its own."""
+
+    ready: dict[str | None, deque[Job]] = field(default_factory=dict)  # by group
     running: int = 0
 
-    def first(self) -> Job | None:
-        if self.running < self.most:
-            for job in self.ready:
-                if job.writes_to or not job.requester.is_congested:
-                    return job
-        return None
+    def queue_of(self, job: Job) -> deque[Job]:
+        return self.ready.setdefault(job.group, deque())
+
+    def take(self, job: Job) -> None:
+        (queue := self.ready.pop(job.group)).remove(job)
+        if queue:
+            self.ready[job.group] = queue  # to the back
 
 
 class Backlog:
-    def __init__(self, most_reads: int, most_writes: int) -> None:
-        self._most = {False: most_reads, True: most_writes}
+    def __init__(self, workers: int, *, is_shared: bool) -> None:
+        """The only client of a pool that is not shared has nobody to leave room for."""
+        self._free = workers
+        self._is_shared = is_shared
         self._shares: dict[tuple[Hashable, bool], _Share] = {}
+        self._groups = Counter[str | None]()  # the workers that each holds
         self._files: dict[str, deque[Job]] = {}  # the first of each is ready or running
 
     def __bool__(self) -> bool:
@@ -83,7 +91,8 @@ class Backlog:
     def __iter__(self) -> Iterator[Job]:
         """The jobs that wait."""
         for share in self._shares.values():
-            yield from share.ready
+            for queue in share.ready.values():
+                yield from queue
         for writes in self._files.values():
             yield from list(writes)[1:]
 
@@ -92,25 +101,28 @@ class Backlog:
             (writes := self._files.setdefault(job.writes_to, deque())).append(job)
             if len(writes) > 1:
                 return
-        self._share_of(job).ready.append(job)
+        self._share_of(job).queue_of(job).append(job)
 
     def peek(self) -> Job | None:
         for share in self._shares.values():
-            if job := share.first():
-                return job
+            room = self._free - share.running if self._is_shared else self._free
+            for group, queue in share.ready.items() if room > 0 else ():
+                held = self._groups.get(group, 0)
+                for job in queue if (held if share.running else min(held, 1)) < room else ():
+                    if job.writes_to or not job.requester.is_congested:
+                        return job
         return None
 
     def start(self, job: Job) -> None:
         share = self._shares.pop(key := _key(job))
         self._shares[key] = share  # to the back
-        share.ready.remove(job)
-        share.running += 1
+        share.take(job)
+        self._count(job, share, 1)
         job.limits.more_writes = bool(job.writes_to and len(self._files[job.writes_to]) > 1)
 
     def put_back(self, job: Job) -> None:
-        share = self._share_of(job)
-        share.running -= 1
-        share.ready.appendleft(job)
+        self._count(job, share := self._share_of(job), -1)
+        share.queue_of(job).appendleft(job)
 
     def remove(self, job: Job, *, was_running: bool) -> None:
         if job.writes_to:
@@ -120,20 +132,28 @@ class Backlog:
             if not was_first:
                 return
             if writes:
-                self._share_of(writes[0]).ready.append(writes[0])
+                self._share_of(writes[0]).queue_of(writes[0]).append(writes[0])
             else:
                 del self._files[job.writes_to]
         share = self._shares[key := _key(job)]
         if was_running:
-            share.running -= 1
+            self._count(job, share, -1)
         else:
-            share.ready.remove(job)
+            share.take(job)
         if not share.running and not share.ready:
             del self._shares[key]
 
+    def _count(self, job: Job, share: _Share, workers: int) -> None:
+        self._free -= workers
+        share.running += workers
+        if job.group:
+            self._groups[job.group] += workers
+            if not self._groups[job.group]:
+                del self._groups[job.group]
+
     def _share_of(self, job: Job) -> _Share:
         if (share := self._shares.get(key := _key(job))) is None:
-            share = self._shares[key] = _Share(self._most[key[1]])
+            share = self._shares[key] = _Share()
         return share
 
 

@@ -9,12 +9,13 @@ import itertools
 import math
 import os
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import msgspec
 import trio
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.messages import WorkerKind
+from keepline.protocol.messages import JobLimits, WorkerKind
 from keepline.supervisor.processes.backlog import Backlog, Job
 from keepline.supervisor.processes.spawner import Spawner
 from keepline.supervisor.processes.worker import HUNG_AFTER_S, Pending, Worker, WorkerDied, request_for
@@ -54,7 +55,8 @@ class Pool:
         self._ids = itertools.count(1)
         self._idle: dict[Worker, float] = {}  # since when, oldest first
         self._busy: dict[Worker, _Assignment] = {}
-        self._backlog = Backlog(*(max(1, max_workers // part) if is_shared else max_workers for part in (2, 4)))
+        self._backlog = Backlog(max_workers, is_shared=is_shared)
+        self._private_paths_sent = WeakKeyDictionary[Worker, frozenset[str] | None]()
         self._is_forking = False
         self._nap = trio.CancelScope()
         nursery.start_soon(self._tend)
@@ -138,15 +140,23 @@ class Pool:
             self._backlog.start(job)
             job.started_at, job.tries = now, job.tries + 1
             job.limits.timeout_s = max(0.001, round(job.deadline - now, 2))
-            request = request_for(next(self._ids), job.arguments, job.limits)
+            request = request_for(next(self._ids), job.arguments, self._abridged(job.limits, worker))
             self._busy[worker] = _Assignment(job, request.id, max(now, job.deadline) + HUNG_AFTER_S)
             try:
                 with within_system_limits() if job.descriptors else contextlib.nullcontext():
                     worker.submit(request, job.descriptors, job.requester.report, self._hear)
+                if job.limits.paths:
+                    self._private_paths_sent[worker] = job.limits.paths.private
             except ToolError as error:
                 del self._busy[worker]
                 self._idle[worker] = now
                 self._finish(job, error, was_running=True)
+
+    def _abridged(self, limits: JobLimits, worker: Worker) -> JobLimits:
+        """A worker remembers the private paths, of which there may be one for each device."""
+        if not limits.paths or limits.paths.private is not self._private_paths_sent.get(worker):
+            return limits
+        return msgspec.structs.replace(limits, paths=msgspec.structs.replace(limits.paths, private=None))
 
     def _hear(self, worker: Worker, pending: Pending) -> None:
         """The worker has answered, or died."""
@@ -213,7 +223,8 @@ class Pool:
 
     def _enforce_deadlines(self, now: float) -> None:
         for job in [job for job in self._backlog if job.deadline <= now]:
-            ahead = "earlier writes to this file" if job.writes_to else "other calls (sqlite.max_workers)"
+            others = "other calls (sqlite.max_workers)" if self._kind == "sqlite" else "other calls"
+            ahead = "earlier writes to this file" if job.writes_to else others
             self.stop(job, f"timeout_s passed while it waited behind {ahead}; it did not run, so try again")
         for worker, assignment in list(self._busy.items()):
             if now < assignment.kill_at or worker.has_spoken():  # it may have been the supervisor that stood still
@@ -227,9 +238,10 @@ class Pool:
                 worker.kill()
 
     def _demote_long_jobs(self, now: float) -> None:
-        """So that short calls get a core at once. The text pool's workers hold templates that are worth keeping."""
-        for worker, assignment in self._busy.items() if self._kind == "sqlite" else ():
-            if not assignment.is_demoted and now - assignment.job.started_at > _DEMOTE_AFTER_S:
+        """So that short calls get a core at once. A parse is spared, as its worker holds templates worth keeping."""
+        for worker, assignment in self._busy.items():
+            may_be_long = self._kind == "sqlite" or assignment.job.group
+            if may_be_long and not assignment.is_demoted and now - assignment.job.started_at > _DEMOTE_AFTER_S:
                 assignment.is_demoted = True
                 worker.lower_priority()
 

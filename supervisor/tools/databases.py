@@ -23,7 +23,8 @@ async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
     if isinstance(request, Export) and request.overwrite and call.caller.confirm_rows is not None:
         # An export over a database destroys more than any DROP.
         await call.confirm(_question(call, request, {"replaces": printable(paths.locate(request.file))}))
-    return await call.core.sqlite.run(Job(request, call.limits(request.timeout_s, paths), call))
+    file = os.path.normpath(paths.locate(request.db_path))
+    return await call.core.sqlite.run(Job(request, call.limits(request.timeout_s, paths), call, group=file))
 
 
 async def write_database(call: Call, request: DatabaseCall) -> msgspec.Raw:

@@ -43,15 +43,16 @@ async def history(call: Call, request: History) -> msgspec.Raw | HistoryResult:
 async def _read(call: Call, request: History) -> msgspec.Raw:
     owner, name = key_of(call.caller, request.session_id)
     is_own = owner == call.owner  # a recording is for its owner only
+    group = "grep" if request.grep else None  # the size of its result bounds every other text job
     if session := look_up(call, request.session_id):
         folder = recording.folder if is_own and (recording := session.settings.recording) else None
         with session.in_use() if is_own else contextlib.nullcontext():
-            return await on_memory(call, session, ReadHistory(request, folder), _HISTORY_S)
+            return await on_memory(call, session, ReadHistory(request, folder), _HISTORY_S, group)
     is_hidden = (owner, name) in call.core.registry.sessions or call.caller.is_kept_from_some_hosts
     if is_own and not is_hidden and re.fullmatch(NAME_PATTERN, name) and name.strip("."):
         try:
             reading = ReadHistory(request, recording_folder(call, name))
-            return await call.core.text.run(Job(reading, call.limits(_HISTORY_S), call))
+            return await call.core.text.run(Job(reading, call.limits(_HISTORY_S), call, group=group))
         except ToolError as error:
             if error.code != "session_not_found":
                 raise

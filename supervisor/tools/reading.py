@@ -44,10 +44,12 @@ async def draw_screen(call: Call, session: Session, request: DrawScreen) -> Scre
     return msgspec.json.decode(await on_memory(call, session, request), type=Screen)
 
 
-async def on_memory(call: Call, session: Session, request: object, timeout_s: float = _TEXT_JOB_S) -> msgspec.Raw:
+async def on_memory(
+    call: Call, session: Session, request: object, timeout_s: float = _TEXT_JOB_S, group: str | None = None
+) -> msgspec.Raw:
     """Has the text pool do something with the session's shared memory."""
     with session.lent_memory() as memory:
-        return await call.core.text.run(Job(request, call.limits(timeout_s), call, descriptors=[memory]))
+        return await call.core.text.run(Job(request, call.limits(timeout_s), call, descriptors=[memory], group=group))
 
 
 async def wait_for_output(session: Session, position: int, wait_s: float) -> None:

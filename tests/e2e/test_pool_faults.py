@@ -137,6 +137,28 @@ def test_one_client_cannot_take_the_whole_of_a_shared_pool(home):
         greedy.cancel(call)
 
 
+def test_reads_of_a_locked_file_leave_workers_for_other_files(home):
+    mcp = home.launch(config="[sqlite]\nmax_workers = 4")
+    with contextlib.closing(sqlite3.connect(home.folder / "locked.db", isolation_level=None)) as holder:
+        holder.executescript("CREATE TABLE t(x); BEGIN EXCLUSIVE")
+        names = ["locked.db", "./locked.db"] * 4
+        reads = [mcp.start("sqlite_query", db_path=name, sql="SELECT * FROM t", timeout_s=600) for name in names]
+        eventually(lambda: len(busy(mcp)) == 2)
+        assert mcp.call("sqlite_query", db_path="free.db", sql="SELECT 1")["rows"] == [[1]]
+    assert [read.value()["rows"] for read in reads] == [[]] * 8
+
+
+def test_password_files_stay_private_in_every_job_of_every_worker(home):
+    (home.folder / "r1.txt").write_text("hunter2222\n")
+    mcp = home.launch(config='[devices.r1]\nhost = "127.0.0.1"\npassword = { file = "r1.txt" }')
+    for _ in range(2):
+        for _ in range(3):
+            assert mcp.error("sqlite_import", db_path="a.db", file="r1.txt", table="t")["code"] == "denied"
+        for worker in mcp.call("server_status")["sqlite_workers"]:
+            os.kill(worker["pid"], signal.SIGKILL)
+            eventually(lambda pid=worker["pid"]: not is_alive(pid))
+
+
 def test_a_client_that_stops_reading_is_no_longer_read_from(home):
     server = subprocess.Popen(KEEPLINE, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=home.env, cwd=home.folder)
     envelope = {
