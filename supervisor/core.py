@@ -11,7 +11,7 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import JobLimits
 from keepline.protocol.text import SweepRecordings
 from keepline.supervisor.access.approvals import Approvals
-from keepline.supervisor.access.audit import AuditLog, AuditRecord
+from keepline.supervisor.access.audit import AuditFile, AuditLog, AuditRecord
 from keepline.supervisor.config.loading import Config
 from keepline.supervisor.config.secrets import SecretReader
 from keepline.supervisor.jobs.fleet.journal import mark_abandoned_runs
@@ -37,6 +37,7 @@ class Core:
         self.nursery = nursery
         self.is_daemon = is_daemon
         self.is_audited = is_daemon if keys.audit.enabled is None else keys.audit.enabled
+        self.audit = AuditLog(AuditFile(config.state, keys.audit))
         self.started_at = time.monotonic()
         self.session_events = Topic[SessionEvent]()
         self.finished_calls = Topic[AuditRecord]()
@@ -72,8 +73,7 @@ async def open_core(config: Config, launched: Launched, *, is_daemon: bool = Fal
         core = Core(config, launched, nursery, is_daemon=is_daemon)
         with ExitStack() as listeners:
             listeners.enter_context(core.session_events.listening(core.note))
-            if core.is_audited:
-                listeners.enter_context(core.finished_calls.listening(AuditLog(config.state, config.keys.audit).write))
+            listeners.callback(core.audit.close)
             nursery.start_soon(core.sqlite.grow)
             if is_daemon:
                 config.state.make(config.state.sessions)

@@ -4,9 +4,14 @@ import contextlib
 import fcntl
 import itertools
 import os
-from typing import Literal
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Literal, TypeVar
 
 import msgspec
+import trio
 from msgspec import Struct
 
 from keepline.supervisor.config.keys import AuditKeys
@@ -15,7 +20,12 @@ from keepline.supervisor.runtime.folders import StateFolder
 
 AUDIT_VERSION = 1
 MAX_TEXT_CHARACTERS = 4096
+_BRIEF_WAIT_S = 0.001  # for an idle writer, in the loop: being woken through the loop costs several times the write
+_STALLED_AFTER_S = 2
+_MOST_UNWRITTEN_BYTES = 16 << 20
+_CLOSE_WITHIN_S = 10
 
+T = TypeVar("T")
 Decision = Literal["allowed", "denied", "asked", "confirmed", "declined"]
 
 
@@ -33,8 +43,8 @@ class AuditRecord(Struct, kw_only=True, omit_defaults=True):
     duration_s: float
 
 
-class AuditLog:
-    """Several servers may share the file: each line is one append, and rotation takes a lock."""
+class AuditFile:
+    """Several servers may share the file: each line is one append, and rotation takes a lock. It blocks."""
 
     def __init__(self, state: StateFolder, keys: AuditKeys) -> None:
         self._state = state
@@ -42,8 +52,7 @@ class AuditLog:
         self._file: int | None = None
         self._is_failing = False
 
-    def write(self, record: AuditRecord) -> None:
-        line = msgspec.json.encode(record) + b"\n"
+    def append(self, line: bytes) -> bool:
         if self._is_failing:  # the last line may be half there
             line = b"\n" + line
         try:
@@ -55,6 +64,13 @@ class AuditLog:
             self._is_failing = True
         else:
             self._is_failing = False
+        return not self._is_failing
+
+    def status(self) -> os.stat_result | None:
+        try:
+            return os.stat(self._state.audit)
+        except OSError:
+            return None
 
     def _open_with_room(self, length: int) -> int:
         """A file that was just opened is measured too, or commands that make one call each would never rotate it."""
@@ -79,6 +95,76 @@ class AuditLog:
         for newer, older in reversed(list(itertools.pairwise(files))):
             with contextlib.suppress(FileNotFoundError):
                 os.replace(newer, older)
+
+
+class AuditLog:
+    """One thread does all that touches the file, in the order in which it was asked for.
+
+    Each record has a call that waits for it, which bounds the queue. Once the disk has stalled, calls stop waiting,
+    and a limit in bytes takes over.
+    """
+
+    def __init__(self, file: AuditFile) -> None:
+        self._file = file
+        self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._unwritten_bytes = 0
+        self._lost = 0
+        self._is_stalled = self._is_closed = False
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    async def write(self, record: AuditRecord) -> bool:
+        """Whether the record is in the file. It is queued at once, and a cancellation does not end the wait."""
+        line = msgspec.json.encode(record) + b"\n"
+        if self._is_stalled and not self._is_closed and self._unwritten_bytes + len(line) > _MOST_UNWRITTEN_BYTES:
+            self._lost += 1
+            return False
+        return bool(await self._in_turn(lambda: self._file.append(line), len(line)))
+
+    async def status(self) -> os.stat_result | None:
+        """Of the file with every earlier record in it, and no later one."""
+        return await self._in_turn(self._file.status, 0)
+
+    def close(self) -> None:
+        """Blocks until all is written. Later records are written on the spot, so no reply waits here to be cut off."""
+        if not self._is_closed:
+            self._is_closed = True
+            self._tasks.put(None)
+            self._thread.join(_CLOSE_WITHIN_S)
+            if self._thread.is_alive():
+                log.error("the audit log's disk does not answer, so its last records are lost")
+
+    async def _in_turn(self, work: Callable[[], T], size: int) -> T | None:
+        if self._is_closed:
+            return None if self._thread.is_alive() else work()
+        self._tasks.put((work, future := Future[T]()))
+        if not self._unwritten_bytes:
+            with contextlib.suppress(TimeoutError):
+                return future.result(_BRIEF_WAIT_S)
+        self._unwritten_bytes += size
+        done, loop = trio.Event(), trio.lowlevel.current_trio_token()
+        future.add_done_callback(lambda _: loop.run_sync_soon(self._finish, done, size))
+        if not self._is_stalled:
+            with trio.move_on_after(_STALLED_AFTER_S, shield=True):
+                await done.wait()
+        if future.done():
+            return future.result()
+        if not self._is_stalled:
+            self._is_stalled = True
+            log.error("the audit log's disk does not answer; calls go on, and their records wait")
+        return None
+
+    def _work(self) -> None:
+        while task := self._tasks.get():
+            work, future = task
+            future.set_result(work())
+
+    def _finish(self, done: trio.Event, size: int) -> None:
+        done.set()
+        self._unwritten_bytes -= size
+        if self._is_stalled and not self._unwritten_bytes:
+            log.warning("the audit log has caught up; records lost meanwhile: %d", self._lost)
+            self._is_stalled, self._lost = False, 0
 
 
 def audit_files(state: StateFolder, keys: AuditKeys) -> list[str]:

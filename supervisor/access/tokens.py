@@ -12,11 +12,13 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 import msgspec
+import trio
 from msgspec import Meta, Struct
 
 from keepline.protocol.errors import suggest
 from keepline.protocol.telnet import NAME_PATTERN
 from keepline.supervisor.access.caller import LOCAL_OWNER
+from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.folders import StateFolder
 
 TOKENS_VERSION = 1
@@ -52,7 +54,7 @@ class _Versioned(Struct):
     version: int
 
 
-class _TokenFile(_Versioned):
+class _Contents(_Versioned):
     tokens: list[Token]
 
 
@@ -66,7 +68,7 @@ def read_tokens(state: StateFolder) -> list[Token]:
             text = file.read()
         if msgspec.json.decode(text, type=_Versioned).version > TOKENS_VERSION:
             raise TokenError(f"{state.tokens} was written by a later release; upgrade Keepline")
-        return msgspec.json.decode(text, type=_TokenFile).tokens
+        return msgspec.json.decode(text, type=_Contents).tokens
     except FileNotFoundError:
         return []
     except OSError as error:
@@ -74,6 +76,48 @@ def read_tokens(state: StateFolder) -> list[Token]:
         raise TokenError(f"cannot read {state.tokens}: {error.strerror}", is_passing=is_passing) from None
     except ValueError as error:
         raise TokenError(f"{state.tokens} is damaged ({error}); mend it, or remove it and add tokens anew") from None
+
+
+class TokenFile:
+    """Follows the file from a thread. Those who ask while one look is under way share the next."""
+
+    def __init__(self, state: StateFolder) -> None:
+        self._state = state
+        self._tokens: dict[str, Token] = {}
+        self._version: object = None
+        self._looks_begun = self._last_finished = 0
+        self._turn = trio.Lock()
+        self._thread = trio.CapacityLimiter(1)  # one that was abandoned still counts
+
+    async def tokens(self) -> dict[str, Token]:
+        """By hash, as the file was at some moment after this call began: the same dict while it is unchanged.
+
+        Raises `TokenError` only for a passing fault. A file that is damaged has no tokens.
+        """
+        begun_before = self._looks_begun
+        async with self._turn:
+            if self._last_finished <= begun_before:
+                self._looks_begun += 1
+                await trio.to_thread.run_sync(self._look, abandon_on_cancel=True, limiter=self._thread)
+                self._last_finished = self._looks_begun
+            return self._tokens
+
+    def _look(self) -> None:
+        try:
+            found = os.stat(self._state.tokens)
+            version: object = (found.st_ino, found.st_ctime_ns, found.st_size)
+        except OSError:
+            version = None
+        if version == self._version:
+            return
+        try:
+            tokens = read_tokens(self._state)
+        except TokenError as error:
+            if error.is_passing:
+                raise
+            log.error("no token is accepted: %s", error)
+            tokens = []
+        self._tokens, self._version = {token.sha256: token for token in tokens}, version
 
 
 def add_token(state: StateFolder, name: str, role: str, expires_at: datetime | None) -> str:
@@ -107,7 +151,7 @@ def _editing(state: StateFolder) -> Iterator[list[Token]]:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield (tokens := read_tokens(state))
             with open(f"{state.tokens}.new", "wb", opener=_privately) as draft:
-                draft.write(msgspec.json.format(msgspec.json.encode(_TokenFile(TOKENS_VERSION, tokens))) + b"\n")
+                draft.write(msgspec.json.format(msgspec.json.encode(_Contents(TOKENS_VERSION, tokens))) + b"\n")
                 draft.flush()
                 os.fsync(draft.fileno())
             os.replace(draft.name, state.tokens)

@@ -50,7 +50,7 @@ def may_read(caller: Caller, record: AuditRecord) -> bool:
 
 
 async def feed(page: Page, view: Activity) -> None:
-    page.begin_watching("server_status", "console_activity")
+    await page.begin_watching("server_status", "console_activity")
     core, wanted = page.core, _filter(page.caller, view)
     fresh = deque[AuditRecord](maxlen=PAGE_RECORDS + 1)
 
@@ -62,7 +62,7 @@ async def feed(page: Page, view: Activity) -> None:
         while True:
             # With no wait between these two, each record is either before `end` or in `fresh`.
             fresh.clear()
-            end = end_of(core.config.state.audit)
+            end = end_of(await core.audit.status())
             stretch = await read_log(page, end, wanted, PAGE_RECORDS, view.within_s)
             await page.tell("activity", {**stretch._asdict(), "is_kept": core.is_audited})
             while True:
@@ -75,7 +75,7 @@ async def feed(page: Page, view: Activity) -> None:
 
 
 async def older(page: Page, request: Older) -> dict[str, object]:
-    page.begin_watching("server_status", "console_activity")
+    await page.begin_watching("server_status", "console_activity")
     wanted = _filter(page.caller, request.view)
     return (await read_log(page, request.before, wanted, PAGE_RECORDS, request.view.within_s))._asdict()
 

@@ -29,12 +29,8 @@ class Stretch(NamedTuple):
     rest: LogPosition | None  # where to go on, unless there is no more
 
 
-def end_of(path: str) -> LogPosition | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return LogPosition(str(status.st_ino), status.st_size)
+def end_of(status: os.stat_result | None) -> LogPosition | None:
+    return LogPosition(str(status.st_ino), status.st_size) if status else None
 
 
 def ended_at(record: AuditRecord) -> float:

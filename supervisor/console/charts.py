@@ -63,7 +63,7 @@ async def feed(page: Page, _: object) -> None:
             tally.add(record)
 
     with core.finished_calls.listening(hear):
-        past = await read_log(page, end_of(core.config.state.audit), counts, sys.maxsize, STEP_S * STEPS)
+        past = await read_log(page, end_of(await core.audit.status()), counts, sys.maxsize, STEP_S * STEPS)
         for number, record in enumerate(past.records):
             tally.add(record)
             if number % 500 == 0:

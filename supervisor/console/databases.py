@@ -39,7 +39,7 @@ class Found(Struct):
 
 
 async def find_databases(page: Page, _: FindDatabases) -> Found:
-    with guarded(page.new_call(), TOOLS["sqlite_list_tables"], "console_databases"):
+    async with guarded(page.new_call(), TOOLS["sqlite_list_tables"], "console_databases"):
         if not page.caller.paths.fences:
             return Found(roots=None)
         with trio.move_on_after(5 * _WALK_S):

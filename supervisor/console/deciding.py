@@ -49,7 +49,7 @@ async def decide(page: Page, request: Decide) -> None:
     call = page.new_call()
     # The question's first line names the target. The rest may hold values, which the audit log never does.
     call.target, call.text = f"{approval.tool} by {approval.asker.owner}", approval.question.partition("\n")[0]
-    with guarded(call, TOOLS[approval.tool], "console_approve" if request.grant else "console_refuse"):
+    async with guarded(call, TOOLS[approval.tool], "console_approve" if request.grant else "console_refuse"):
         if not approval.is_up_to(page.caller):
             raise ToolError("denied", f"the role {page.caller.role_name} only reads, so it may not decide")
         page.core.approvals.decide(approval, grant=request.grant)

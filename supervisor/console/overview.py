@@ -33,7 +33,7 @@ class Overview(Struct, tag="overview"):
 async def feed(page: Page, view: Overview) -> None:
     """A role sees the branches whose tools it has."""
     sees_sessions, sees_pools = page.may_call("telnet_list"), page.may_call("server_status")
-    page.begin_watching("telnet_list" if sees_sessions else "server_status", "console_overview")
+    await page.begin_watching("telnet_list" if sees_sessions else "server_status", "console_overview")
     while True:
         await page.show("sessions", _sessions(page, view) if sees_sessions else None)
         await page.show("processes", await _processes(page) if sees_pools else None)

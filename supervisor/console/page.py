@@ -28,12 +28,12 @@ class Page:
     def may_call(self, tool: str) -> bool:
         return is_allowed(self.caller, TOOLS[tool])
 
-    def begin_watching(self, tool: str, name: str, target: str | None = None) -> None:
+    async def begin_watching(self, tool: str, name: str, target: str | None = None) -> None:
         """A live view borrows a tool's rights, and is one call in the audit log however long it stays open."""
         if (name, target) not in self.audited:
             call = self.new_call()
             call.target = target
-            with guarded(call, TOOLS[tool], name):
+            async with guarded(call, TOOLS[tool], name):
                 self.audited.add((name, target))
 
     async def tell(self, kind: str, body: object = None) -> None:

@@ -28,7 +28,7 @@ async def feed(page: Page, view: SessionView) -> None:
     call = page.new_call()
     while True:
         session = look_up(call, view.id)
-        page.begin_watching("telnet_history", "console_watch", call.target)
+        await page.begin_watching("telnet_history", "console_watch", call.target)
         if session:
             await _follow(page, view.id, session)
         await page.show("session", None)

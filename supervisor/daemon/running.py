@@ -83,6 +83,7 @@ class Daemon:
         await core.fleets.interrupt()  # while their callers can still hear how far they got
         if not self._is_stopping:
             save_tickets(core)
+        core.audit.close()
         for _ in range(_TURNS_TO_REPLY):
             await trio.sleep(_TURN_S)
 

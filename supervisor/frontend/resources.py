@@ -30,7 +30,7 @@ async def list_resources(context: RequestContext, params: types.PaginatedRequest
         resources.append(_listed("inventory", "inventory", FORMS["inventory"].description))
     sessions = {}
     if context.may("telnet_list") and context.may(FORMS["session"].tool):
-        with guarded(context.new_call(), TOOLS["telnet_list"], context.method):
+        async with guarded(context.new_call(), TOOLS["telnet_list"], context.method):
             sessions = {
                 name: session for name, session in visible_sessions(context.core, context.caller) if name > after
             }
@@ -93,7 +93,7 @@ async def _recent_text(context: RequestContext, session_id: str) -> str:
 
 
 async def _screen(context: RequestContext, session_id: str) -> Screen:
-    with guarded(call := context.new_call(), TOOLS[FORMS["screen"].tool], context.method):
+    async with guarded(call := context.new_call(), TOOLS[FORMS["screen"].tool], context.method):
         return await draw_screen(call, find(call, session_id), DrawScreen())
 
 

@@ -86,7 +86,7 @@ class Frontend(Server[Any]):
 
     async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> HandlerResult:
         try:
-            self._feed(context).subscribe(self._context(context), params.uri)
+            await self._feed(context).subscribe(self._context(context), params.uri)
         except ToolError as error:
             raise _refusal(context, error) from None
         return {}

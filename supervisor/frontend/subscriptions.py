@@ -58,10 +58,10 @@ class Feed:
         for scope in filter(None, [self._sender, *self._watchers.values()]):
             scope.cancel()
 
-    def subscribe(self, context: RequestContext, uri: str) -> None:
+    async def subscribe(self, context: RequestContext, uri: str) -> None:
         """It follows an id, so also a session that has yet to open, or that takes a closed one's place."""
         kind, values = address_of(uri)
-        with guarded(call := context.new_call(), TOOLS[FORMS[kind].tool], context.method):
+        async with guarded(call := context.new_call(), TOOLS[FORMS[kind].tool], context.method):
             if kind == "inventory":  # fixed for as long as the server runs
                 return
             if "session_id" not in values:
@@ -160,7 +160,7 @@ async def listen(context: RequestContext, wanted: types.SubscriptionFilter, requ
         uris, most = [], _URIS_TO_A_SESSION * context.core.config.keys.telnet.max_sessions
         for uri in list(dict.fromkeys(wanted.resource_subscriptions or ()))[:most]:
             with contextlib.suppress(ToolError):
-                feed.subscribe(context, uri)
+                await feed.subscribe(context, uri)
                 uris.append(uri)
             await trio.lowlevel.checkpoint()
         honoured = {

@@ -1,8 +1,8 @@
 """The path of every call: decode, authorise, route, audit."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
@@ -37,7 +37,7 @@ async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> bytes:
     """
     limits = call.core.config.keys.limits
     call.given = [name for name, value in arguments.items() if value is not None]
-    with guarded(call, tool):
+    async with guarded(call, tool):
         try:
             decoded = decode(arguments, tool.arguments, "argument")
         except ValueError as error:
@@ -52,8 +52,8 @@ async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> bytes:
         return result
 
 
-@contextmanager
-def guarded(call: Call, tool: Tool, name: str | None = None) -> Iterator[None]:
+@asynccontextmanager
+async def guarded(call: Call, tool: Tool, name: str | None = None) -> AsyncIterator[None]:
     """Authorises and audits a tool's work. What is no tool, such as a resource, borrows the rights of one."""
     core, caller = call.core, call.caller
     call.tool, started_at, outcome = name or tool.name, time.time(), "ok"
@@ -83,9 +83,11 @@ def guarded(call: Call, tool: Tool, name: str | None = None) -> Iterator[None]:
         outcome = "cancelled"
         raise
     finally:
+        if core.is_audited or core.finished_calls.listeners:
+            core.finished_calls.publish(record := _record(call, started_at, outcome))
+            if core.is_audited:
+                await core.audit.write(record)
         core.token_calls[caller.owner] -= 1
-        if core.finished_calls.listeners:
-            core.finished_calls.publish(_record(call, started_at, outcome))
 
 
 def _record(call: Call, started_at: float, outcome: str) -> AuditRecord:

@@ -153,7 +153,7 @@ class LocalSocket:
     async def _follow(self, client: _LocalClient) -> None:
         request = msgspec.convert(client.greeting.params, _Follow)
         call = Call(self._frontend.core, self._caller.restricted(request.limits), Client())
-        with guarded(call, TOOLS["telnet_history"], "watch"):
+        async with guarded(call, TOOLS["telnet_history"], "watch"):
             session = find(call, request.session_id)
         client.welcome()
         descriptor = client.write_buffer.descriptor

@@ -1,14 +1,13 @@
 """Who may come in. It follows the token file, and ends whatever a token has open the moment it stops being good."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 
 import trio
 
 from keepline.supervisor.access.caller import Caller, Restrictions, token_caller
-from keepline.supervisor.access.tokens import Token, TokenError, digest, read_tokens
+from keepline.supervisor.access.tokens import Token, TokenError, TokenFile, digest
 from keepline.supervisor.config.loading import Config, ConfigError
 from keepline.supervisor.runtime.events import log
 from keepline.supervisor.transports.network.replies import Rejection
@@ -49,41 +48,31 @@ class Authenticator:
         self._limits = limits
         self._tokens: dict[str, Token] = {}
         self._grants: dict[str, Grant] = {}
-        self._file_seen: object = None
+        self._file = TokenFile(config.state)
         self._has_grants = trio.Event()
 
-    def admit(self, authorization: str | None) -> Grant:
+    async def admit(self, authorization: str | None) -> Grant:
         """Raises `Rejection`."""
         scheme, _, secret = (authorization or "").partition(" ")
         if scheme.lower() != "bearer":
             raise Rejection(401, "this needs the header `Authorization: Bearer TOKEN`; see `keepline token add`")
-        self.refresh()
-        if not (token := self._tokens.get(digest(secret.strip()))):
-            raise Rejection(401, "the token is not known, or has been revoked")
-        if token.has_expired:
-            raise Rejection(401, "the token has expired; ask for a new one")
-        if token.sha256 not in self._grants:
-            self._grants[token.sha256] = Grant(token, self._caller_for(token))
-            self._has_grants.set()
+        await self.refresh()
+        while (token := self._good_token(secret)).sha256 not in self._grants:
+            caller = await trio.to_thread.run_sync(self._caller_for, token, abandon_on_cancel=True)  # it makes a folder
+            if self._good_token(secret) == token:
+                self._grants.setdefault(token.sha256, Grant(token, caller))
+                self._has_grants.set()
         return self._grants[token.sha256]
 
-    def refresh(self) -> None:
+    async def refresh(self) -> None:
         try:
-            found = os.stat(self._config.state.tokens)
-            seen: object = (found.st_ino, found.st_ctime_ns, found.st_size)
-        except OSError:
-            seen = None
-        if seen == self._file_seen:
+            tokens = await self._file.tokens()
+        except TokenError:  # such as running out of descriptors: nobody gets in, and nobody is thrown out
+            self._tokens = {}
             return
-        try:
-            tokens = read_tokens(self._config.state)
-        except TokenError as error:
-            if error.is_passing:  # such as running out of descriptors: nobody gets in, and nobody is thrown out
-                self._tokens, self._file_seen = {}, object()
-                return
-            log.error("no token is accepted: %s", error)
-            tokens = []
-        self._tokens, self._file_seen = {token.sha256: token for token in tokens}, seen
+        if tokens is self._tokens:
+            return
+        self._tokens = tokens
         for known in list(self._grants.values()):
             if self._tokens.get(known.token.sha256) != known.token:
                 self._withdraw(known, "the token has been revoked")
@@ -93,12 +82,20 @@ class Authenticator:
         while True:
             await self._has_grants.wait()
             await trio.sleep(_LOOK_EVERY_S)
-            self.refresh()
+            with trio.move_on_after(_LOOK_EVERY_S):  # tokens expire even while the disk hangs
+                await self.refresh()
             for known in list(self._grants.values()):
                 if known.token.has_expired:
                     self._withdraw(known, "the token has expired")
             if not self._grants:
                 self._has_grants = trio.Event()
+
+    def _good_token(self, secret: str) -> Token:
+        if not (token := self._tokens.get(digest(secret.strip()))):
+            raise Rejection(401, "the token is not known, or has been revoked")
+        if token.has_expired:
+            raise Rejection(401, "the token has expired; ask for a new one")
+        return token
 
     def _caller_for(self, token: Token) -> Caller:
         try:

@@ -75,7 +75,7 @@ class HttpServer:
     async def _serve_mcp(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
         try:
-            grant = self._authenticator.admit(exchange.header(b"authorization"))
+            grant = await self._authenticator.admit(exchange.header(b"authorization"))
             with scope[_PEER_IN_SCOPE].in_use():
                 await self._mcp.serve(exchange, grant)
         except Rejection as rejection:  # answered here, where a page is allowed to read why
@@ -87,7 +87,7 @@ class HttpServer:
         elif path == "/healthz":
             await exchange.respond(200, [(b"content-type", b"text/plain")], b"ok\n")
         else:
-            self._authenticator.admit(exchange.header(b"authorization"))
+            await self._authenticator.admit(exchange.header(b"authorization"))
             await exchange.respond(200, [(b"content-type", CONTENT_TYPE)], self._metrics.render())
 
     async def _serve_console(self, peer: Peer, exchange: Exchange, send: Send) -> None:

@@ -65,7 +65,7 @@ class WebSocketServer:
             request = await wrap_server_stream(reading, stream, max_message_size=longest, receive_buffer_size=1 << 16)
             with contextlib.suppress(ConnectionClosed):
                 try:
-                    grant = self._admit(request)
+                    grant = await self._admit(request)
                     with peer.in_use():
                         reading.cancel_scope.deadline = float("inf")
                         websocket = await request.accept(
@@ -76,12 +76,12 @@ class WebSocketServer:
                     await request.reject(rejection.status, extra_headers=[*rejection.headers], body=rejection.body)
             reading.cancel_scope.cancel()
 
-    def _admit(self, request: WebSocketRequest) -> Grant:
+    async def _admit(self, request: WebSocketRequest) -> Grant:
         host = request._event.host  # trio-websocket offers every header but this one
         check_source(host, header(request.headers, b"origin"), self._keys.network)
         if request.path.partition("?")[0].removesuffix("/") != "/mcp":
             raise Rejection(404, "MCP is at /mcp")
-        grant = self._authenticator.admit(header(request.headers, b"authorization"))
+        grant = await self._authenticator.admit(header(request.headers, b"authorization"))
         if request.proposed_subprotocols and _SUBPROTOCOL not in request.proposed_subprotocols:
             raise Rejection(400, f'the subprotocol is "{_SUBPROTOCOL}"')
         return grant
@@ -96,7 +96,7 @@ class WebSocketServer:
                     async with open_connection(self._frontend, grant.over_websocket, outbox) as connection:
                         while True:
                             message = await websocket.get_message()
-                            self._authenticator.refresh()
+                            await self._authenticator.refresh()
                             await trio.lowlevel.checkpoint_if_cancelled()
                             await connection.receive(self._line(message))
         except* ConnectionClosed:

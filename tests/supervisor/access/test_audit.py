@@ -2,10 +2,14 @@ import json
 import logging
 import os
 import stat
+import threading
 
+import msgspec
 import pytest
+import trio
 
-from keepline.supervisor.access.audit import AuditLog, AuditRecord, audit_files
+from keepline.supervisor.access import audit
+from keepline.supervisor.access.audit import AuditFile, AuditLog, AuditRecord, audit_files
 from keepline.supervisor.config.keys import AuditKeys
 from keepline.supervisor.runtime.folders import StateFolder
 
@@ -30,25 +34,60 @@ def texts(state):
 @pytest.mark.parametrize("servers", [1, 2, 100])
 def test_rotation_keeps_the_newest_records_however_many_servers_write(tmp_path, servers):
     state = StateFolder(str(tmp_path / "state"))
-    logs = [AuditLog(state, KEYS) for _ in range(servers)]
+    logs = [AuditFile(state, KEYS) for _ in range(servers)]
     for number in range(100):
-        logs[number % servers].write(record(f"{number:02}"))
+        logs[number % servers].append(msgspec.json.encode(record(f"{number:02}")) + b"\n")
     kept = texts(state)
     assert len(os.listdir(state.path)) == 4
     assert len(kept) > 18 and kept == [f"{number:02}" for number in range(100 - len(kept), 100)]
 
 
-def test_a_line_break_forges_no_record_and_a_deleted_log_is_begun_again(tmp_path):
-    log = AuditLog(state := StateFolder(str(tmp_path)), KEYS)
-    log.write(record("gone"))
+class SlowFile(AuditFile):
+    def __init__(self, state):
+        super().__init__(state, KEYS)
+        self.answers = threading.Event()
+
+    def append(self, line):
+        self.answers.wait()
+        return super().append(line)
+
+
+@pytest.fixture
+def state(tmp_path):
+    return StateFolder(str(tmp_path))
+
+
+async def test_a_line_break_forges_no_record_and_a_deleted_log_is_begun_again(state):
+    log = AuditLog(AuditFile(state, KEYS))
+    assert await log.write(record("gone"))
     os.unlink(state.audit)
-    log.write(record(forgery := 'a"}\n{"text": "b'))
+    assert await log.write(record(forgery := 'a"}\n{"text": "b'))
     assert texts(state) == [forgery]
 
 
-def test_a_log_that_cannot_be_written_is_reported_once(tmp_path, caplog):
-    log = AuditLog(state := StateFolder(str(tmp_path)), KEYS)
+async def test_a_failed_write_is_known_to_its_call_and_reported_once(state, caplog):
+    log = AuditLog(AuditFile(state, KEYS))
     os.mkdir(state.audit)
-    log.write(record("one"))
-    log.write(record("two"))
+    assert [await log.write(record(text)) for text in ("one", "two")] == [False, False]
     assert [entry.levelno for entry in caplog.records] == [logging.ERROR]
+
+
+async def test_a_cancelled_call_still_waits_for_its_record(state):
+    log = AuditLog(AuditFile(state, KEYS))
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        is_written = await log.write(record("one"))
+    assert is_written and (await log.status()).st_size == os.path.getsize(state.audit) > 0
+
+
+async def test_a_stalled_disk_holds_up_no_call_and_gets_the_oldest_records_in_order(state, monkeypatch, caplog):
+    monkeypatch.setattr(audit, "_STALLED_AFTER_S", 0.01)
+    monkeypatch.setattr(audit, "_MOST_UNWRITTEN_BYTES", 3 * (len(msgspec.json.encode(record("0"))) + 1))
+    log = AuditLog(file := SlowFile(state))
+    assert not any([await log.write(record(str(number))) for number in range(5)])
+    file.answers.set()
+    log.close()
+    assert await log.write(record("after"))
+    assert texts(state) == ["0", "1", "2", "after"]
+    while "records lost meanwhile: 2" not in caplog.text:
+        await trio.lowlevel.checkpoint()

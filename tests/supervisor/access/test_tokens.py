@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import trio
 
-from keepline.supervisor.access.tokens import TokenError, add_token, digest, read_tokens, revoke_token
+from keepline.supervisor.access.tokens import TokenError, TokenFile, add_token, digest, read_tokens, revoke_token
 from keepline.supervisor.runtime.folders import StateFolder
 
 
@@ -50,3 +51,17 @@ def test_a_file_that_cannot_be_read_is_not_overwritten(state, text, words):
     with pytest.raises(TokenError, match=words):
         add_token(state, "ci", "operator", None)
     assert Path(state.tokens).read_text() == text
+
+
+async def test_every_change_made_before_a_look_is_seen_by_it_however_many_look(state):
+    file = TokenFile(state)
+
+    async def come_and_go(name):
+        secret = add_token(state, name, "viewer", None)
+        assert digest(secret) in await file.tokens()
+        revoke_token(state, name)
+        assert digest(secret) not in await file.tokens()
+
+    async with trio.open_nursery() as nursery:
+        for number in range(10):
+            nursery.start_soon(come_and_go, f"t{number}")

@@ -34,7 +34,7 @@ def paths(tmp_path):
 
 
 def test_pages_hold_each_record_once_although_the_log_rotates_between_them(paths):
-    stretch = read_back(paths, end_of(paths[0]), lambda _: True, most=77)
+    stretch = read_back(paths, end_of(os.stat(paths[0])), lambda _: True, most=77)
     seen = numbers_of(stretch)
     os.rename(paths[1], paths[2])
     os.rename(paths[0], paths[1])
@@ -49,12 +49,12 @@ def test_pages_hold_each_record_once_although_the_log_rotates_between_them(paths
 def test_lines_that_are_no_record_are_passed_over(paths):
     with open(paths[0], "ab") as log:
         log.write(b'{"half": \n\n\xff\n' + b"x" * 300_000 + b"\n" + lines([1000]) + b'{"version"')
-    assert numbers_of(read_back(paths, end_of(paths[0]), lambda _: True, most=3)) == [1000, 999, 998]
+    assert numbers_of(read_back(paths, end_of(os.stat(paths[0])), lambda _: True, most=3)) == [1000, 999, 998]
 
 
 def test_a_search_stops_at_its_bound_and_can_go_on(paths, monkeypatch):
     monkeypatch.setattr(audit_pages, "MOST_SCANNED_BYTES", 600_000)
-    first = read_back(paths, end_of(paths[0]), lambda found: found.target == "3", most=10)
+    first = read_back(paths, end_of(os.stat(paths[0])), lambda found: found.target == "3", most=10)
     second = read_back(paths, first.rest, lambda found: found.target == "3", most=10)
     assert (numbers_of(first), numbers_of(second), second.rest) == ([], [3], None)
 
@@ -62,7 +62,7 @@ def test_a_search_stops_at_its_bound_and_can_go_on(paths, monkeypatch):
 def test_a_period_counts_a_long_call_by_its_end(paths):
     with open(paths[0], "ab") as log:
         log.write(msgspec.json.encode(record(5, duration_s=995)) + b"\n")
-    stretch = read_back(paths, end_of(paths[0]), lambda _: True, most=100, since=998)
+    stretch = read_back(paths, end_of(os.stat(paths[0])), lambda _: True, most=100, since=998)
     assert (numbers_of(stretch), stretch.rest) == ([5, 999, 998], None)
 
 
