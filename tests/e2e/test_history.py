@@ -54,7 +54,7 @@ def test_a_recording_is_whole_after_its_worker_is_killed(mcp, device):
 def test_drops_are_marked_among_timed_lines(mcp, device):
     box = device(saying(b"hello\r\n"))
     session = mcp.connect(box, record=True, reconnect=True)
-    mcp.call("telnet_read", session_id=session, until="hello", wait_s=10)
+    mcp.read_until(session, "hello")
     box.peer().hang_up()
     eventually(lambda: mcp.call("telnet_history", session_id=session)["text"] == "hello\nhello\n")
     history = mcp.call("telnet_history", session_id=session, times=True)
