@@ -1,7 +1,10 @@
 """The one way a call fails: a code for programs, and a message that names the cause and the way out."""
 
+from bisect import bisect
 from collections.abc import Iterable
 from typing import Any, Literal
+
+_NEIGHBOURS = 100
 
 ErrorCode = Literal[
     "invalid_argument",
@@ -48,6 +51,14 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     import difflib  # only a failing call pays for it
 
     by_folded = {name.casefold(): name for name in known}
-    near = difflib.get_close_matches(wrong := wrong[:200].casefold(), by_folded)
+    wrong = wrong[:200].casefold()
+    # Comparing is slow. A slip leaves the start or the end of a name intact, so it sorts near its name by one of them.
+    by_end = _neighbours(wrong[::-1], [name[::-1] for name in by_folded])
+    near = difflib.get_close_matches(wrong, {*_neighbours(wrong, by_folded), *(name[::-1] for name in by_end)})
     near.sort(key=lambda name: sorted(name) != sorted(wrong))  # difflib thinks little of swapped letters
     return f'; did you mean "{by_folded[near[0]]}"?' if near else ""
+
+
+def _neighbours(name: str, others: Iterable[str]) -> list[str]:
+    at = bisect(ordered := sorted(others), name)
+    return ordered[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Literal
 
 from msgspec import Struct
@@ -79,7 +79,15 @@ class Caller:
         return all(role.tools is None or any(fnmatchcase(tool, glob) for glob in role.tools) for role in self.roles)
 
     def may_use(self, device: Device) -> bool:
-        return all(role.devices is None or any(map(device.answers_to, role.devices)) for role in self.roles)
+        return self._device_names is None or device.name in self._device_names
+
+    def usable_devices(self) -> list[Device]:
+        return list(filter(self.may_use, self.config.inventory.devices.values()))
+
+    @cached_property
+    def _device_names(self) -> frozenset[str] | None:
+        allowed = [self.config.inventory.allowed_by(role.devices) for role in self.roles if role.devices is not None]
+        return reduce(frozenset.intersection, allowed) if allowed else None
 
     def host_allowlists(self, device: Device | None) -> tuple[tuple[str, ...], ...]:
         """A role's `hosts` bind connections by host, and its devices too unless it lists those."""

@@ -1,11 +1,11 @@
 """The devices that can be reached by name: `[devices.*]` in the config file, and the rows of a CSV file."""
 
 import difflib
+import fnmatch
 import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -17,6 +17,7 @@ from keepline.supervisor.config.secrets import SecretSource
 from keepline.supervisor.runtime.decoding import decode
 
 SECRET_NAMES = ("password", "enable_password")
+_LONGEST_GLOB = 1000  # a longer pattern can only be a name
 _EVERYDAY_KEYS = ("enable", "until")  # the columns `enabled`, `unit` and `warranty_until` are no slips for these
 
 
@@ -33,28 +34,51 @@ class Device:
     max_sessions: int | None
     secrets: dict[str, SecretSource]
 
-    def answers_to(self, pattern: str) -> bool:
-        return pattern == self.name or any(fnmatchcase(label, pattern) for label in (self.name, *self.groups))
 
-
-@dataclass(frozen=True)
 class Inventory:
-    devices: dict[str, Device]
+    """It may hold tens of thousands of devices, so a name or a group is looked up, and only a glob is searched for."""
+
+    def __init__(self, devices: dict[str, Device]) -> None:
+        self.devices = devices
+        self._allowed: dict[tuple[str, ...], frozenset[str]] = {}
+        self._places = {name: place for place, name in enumerate(devices)}
+        self._labelled: dict[str, list[str]] = {}  # the devices that a name or a group stands for
+        for device in devices.values():
+            for label in (device.name, *device.groups):
+                self._labelled.setdefault(label, []).append(device.name)
 
     def select(self, pattern: str) -> list[Device]:
         """The device of that name, or else the members of a group, or what a glob matches."""
-        if pattern in self.devices:
-            return [self.devices[pattern]]
-        return [device for device in self.devices.values() if device.answers_to(pattern)]
+        names = [pattern] if pattern in self.devices else sorted(self.matching(pattern), key=self._places.__getitem__)
+        return [self.devices[name] for name in names]
+
+    def matching(self, pattern: str) -> set[str]:
+        """The names of the devices whose name, or one of whose groups, is or matches the pattern."""
+        names = set(self._labelled.get(pattern, ()))
+        if len(pattern) <= _LONGEST_GLOB and any(sign in pattern for sign in "*?["):
+            for label in filter(re.compile(fnmatch.translate(pattern)).match, self._labelled):
+                names.update(self._labelled[label])
+        return names
+
+    def allowed_by(self, allowlist: list[str]) -> frozenset[str]:
+        """The names that a role's `devices` stand for. They are remembered, since every connection asks."""
+        if (key := tuple(allowlist)) not in self._allowed:
+            self._allowed[key] = frozenset(name for pattern in key for name in self.matching(pattern))
+        return self._allowed[key]
 
     def secret_files(self) -> set[str]:
         return {source.file for device in self.devices.values() for source in device.secrets.values() if source.file}
 
 
+def labels_of(devices: list[Device]) -> list[str]:
+    """Their names and their groups."""
+    return [*(device.name for device in devices), *{group for device in devices for group in device.groups}]
+
+
 def no_such_device(pattern: str, known: list[Device]) -> ToolError:
-    labels = {label for device in known for label in (device.name, *device.groups)}
     hint = "; telnet_devices lists them" if known else "; the inventory is empty, so add [devices.NAME] to the config"
-    return ToolError("invalid_argument", f'no device or group is called "{pattern}"{suggest(pattern, labels) or hint}')
+    hint = suggest(pattern, labels_of(known)) or hint
+    return ToolError("invalid_argument", f'no device or group is called "{pattern[:200]}"{hint}')
 
 
 def read_inventory(tables: dict[str, dict[str, Any]], csv: str | None, located: Callable[[str], str]) -> Inventory:

@@ -1,17 +1,20 @@
 """Completing the arguments of prompts and resource templates, with only what the caller could list for itself."""
 
 import contextlib
+import heapq
 from collections.abc import Awaitable, Callable, Collection
 
 import mcp_types as types
 
 from keepline.protocol.errors import ToolError
+from keepline.supervisor.config.inventory import labels_of
 from keepline.supervisor.frontend.addresses import FORMS
 from keepline.supervisor.frontend.prompts import prompt_named
 from keepline.supervisor.frontend.request_context import RequestContext
 from keepline.supervisor.tools.call import InputRequired
 
 _MOST_VALUES = 100  # the protocol's limit
+_LONGEST_TYPED = 20_000
 _TABLE_NAME_BYTES = 1 << 20
 _TABLES_WITHIN_S = 2
 
@@ -20,6 +23,8 @@ Given = dict[str, str]
 
 async def complete(context: RequestContext, params: types.CompleteRequestParams) -> types.CompleteResult:
     name, typed = params.argument.name, params.argument.value
+    if len(typed) > _LONGEST_TYPED:  # each value repeats it
+        raise ToolError("limit_exceeded", f"a value of over {_LONGEST_TYPED} characters is not completed")
     candidates: Collection[str] = ()
     if name in _arguments_of(context, params.ref) and name in _SOURCES and context.may(_SOURCES[name][0]):
         # A path that is half typed or forbidden has no tables, and a completion cannot ask for the client's roots.
@@ -28,11 +33,9 @@ async def complete(context: RequestContext, params: types.CompleteRequestParams)
     last = typed.rpartition(",")[2].lstrip() if name == "devices" else typed
     before, wanted = typed.removesuffix(last), last.casefold()
     unused = set(candidates) - {listed.strip() for listed in before.split(",")}
-    found = sorted(
-        (candidate for candidate in unused if wanted in candidate.casefold()),
-        key=lambda candidate: (not candidate.casefold().startswith(wanted), candidate),
-    )
-    values = [before + candidate for candidate in found[:_MOST_VALUES]]
+    found = [candidate for candidate in unused if wanted in candidate.casefold()]
+    best = heapq.nsmallest(_MOST_VALUES, found, key=lambda each: (not each.casefold().startswith(wanted), each))
+    values = [before + candidate for candidate in best]
     return types.CompleteResult(
         completion=types.Completion(values=values, total=len(found), has_more=len(found) > len(values))
     )
@@ -54,12 +57,11 @@ async def _sessions(context: RequestContext, _: Given) -> list[str]:
 
 
 async def _devices(context: RequestContext, _: Given) -> list[str]:
-    return [device["name"] for device in (await context.use("telnet_devices"))["devices"]]
+    return [device.name for device in await context.devices()]
 
 
 async def _devices_and_groups(context: RequestContext, _: Given) -> list[str]:
-    devices = (await context.use("telnet_devices"))["devices"]
-    return [label for device in devices for label in (device["name"], *device["groups"])]
+    return labels_of(await context.devices())
 
 
 async def _tables(context: RequestContext, given: Given) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import mcp_types as types
 import msgspec
+import trio
 
 from keepline.protocol.errors import ToolError, suggest
 from keepline.supervisor.frontend.request_context import RequestContext
@@ -129,10 +130,13 @@ async def _audit(
     )
     if not context.may("telnet_devices"):
         return [plan]
-    inventory, by_platform = context.core.config.inventory.devices, dict[str, list[str]]()
-    for device in (await context.use("telnet_devices"))["devices"]:
-        if any(map(inventory[device["name"]].answers_to, patterns)):
-            by_platform.setdefault(device.get("platform") or "generic", []).append(device["name"])
+    matching, by_platform = set[str](), dict[str, list[str]]()
+    for pattern in set(patterns):
+        matching |= context.core.config.inventory.matching(pattern)
+        await trio.lowlevel.checkpoint()
+    for device in await context.devices():
+        if device.name in matching:
+            by_platform.setdefault(device.connect.platform or "generic", []).append(device.name)
     lines = [
         f"{platform} ({len(names)}): {', '.join(names[:_NAMED_DEVICES])}" + ", …" * (len(names) > _NAMED_DEVICES)
         for platform, names in by_platform.items()

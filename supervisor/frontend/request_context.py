@@ -10,9 +10,10 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.core import Core
 from keepline.supervisor.tools.call import Call, Client
-from keepline.supervisor.tools.pipeline import call_tool, is_allowed
+from keepline.supervisor.tools.pipeline import call_tool, guarded, is_allowed
 
 _RESOURCE_NOT_FOUND = -32002  # until 2026-07-28, which retired it
 _MISSING = ("session_not_found", "bad_path", "no_such_table")
@@ -38,6 +39,11 @@ class RequestContext:
         """Raises `ToolError`."""
         result = await call_tool(self.new_call(), TOOLS[tool], arguments)
         return msgspec.json.decode(result, type=dict[str, Any])
+
+    async def devices(self) -> list[Device]:
+        """Those that telnet_devices would list, without the trip through JSON."""
+        async with guarded(self.new_call(), TOOLS["telnet_devices"]):
+            return self.caller.usable_devices()
 
 
 def protocol_error(error: ToolError, uri: str | None, *, is_modern: bool) -> MCPError:

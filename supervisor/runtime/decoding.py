@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _LOCATED = re.compile(r"(.*) - at `\$\.?(.*)`", re.DOTALL)
 _IN_WORDS = {"`int`": "an integer", "`float`": "a number", "`str`": "text", "`bool`": "true or false"}
+_MOST_MENDED = 1000  # items of a list. Mending is slow, and a longer list is a program's, so it is taken as it is.
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 
 type_info: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
@@ -24,7 +25,7 @@ type_info: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
 def decode(data: object, struct: type[T], noun: str, path: str = "") -> T:
     """Raises `ValueError`. `noun` is what a field is called, such as `argument`; `path` is where `data` stands."""
     with contextlib.suppress(msgspec.ValidationError):
-        return msgspec.convert(data, struct)
+        return msgspec.convert(_lists_last(data), struct)
     try:
         return msgspec.convert(_mended(data, type_info(struct), noun, path), struct)
     except msgspec.ValidationError as error:
@@ -44,6 +45,17 @@ def bare(info: inspect.Type) -> inspect.Type:
     return info
 
 
+def _lists_last(data: object) -> object:
+    """So that a field that needs mending is found before a long list has been converted in vain."""
+    if not isinstance(data, dict):
+        return data
+    return {name: value for name, value in data.items() if type(value) is not list} | data
+
+
+def _is_any(info: inspect.Type) -> bool:
+    return isinstance(bare(info), inspect.AnyType)
+
+
 def _mended(value: Any, info: inspect.Type, noun: str, path: str) -> Any:
     """Reads what models and people really write, wherever the type leaves one reading."""
     info = bare(info)
@@ -52,11 +64,11 @@ def _mended(value: Any, info: inspect.Type, noun: str, path: str) -> Any:
     match info, value:
         case inspect.StructType(), dict():
             return _mended_fields(value, info, noun, path)
-        case inspect.ListType(), list():
+        case inspect.ListType(), list() if len(value) <= _MOST_MENDED and not _is_any(info.item_type):
             return [_mended(item, info.item_type, noun, f"{path}[{index}]") for index, item in enumerate(value)]
         case inspect.ListType(), dict() if isinstance(bare(info.item_type), inspect.StructType | inspect.DictType):
             return _mended([value], info, noun, path)
-        case inspect.DictType(), dict() if not isinstance(bare(info.value_type), inspect.AnyType):
+        case inspect.DictType(), dict() if not _is_any(info.value_type):
             # msgspec would not say which key was at fault.
             if isinstance(item := bare(info.value_type), inspect.StructType):
                 return {key: decode(entry, item.cls, noun, _joined(path, key)) for key, entry in value.items()}

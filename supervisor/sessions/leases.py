@@ -56,7 +56,7 @@ class Leases:
         self._is_draining = False
 
     def in_use(self, device: Device) -> int:
-        return len(self._taken[device.name])
+        return len(self._taken.get(device.name, ()))
 
     def occupy(self, lease: Lease) -> Lease:
         self._taken[lease.device.name].add(lease)

@@ -49,6 +49,7 @@ async def connect(call: Call, request: Connect) -> ConnectResult:
 
 async def list_devices(call: Call, request: ListDevices) -> ListDevicesResult:
     wanted = request.match or ""
+    matching, part = call.core.config.inventory.matching(wanted), wanted.lower()
     return ListDevicesResult(
         [
             DeviceSummary(
@@ -60,8 +61,8 @@ async def list_devices(call: Call, request: ListDevices) -> ListDevicesResult:
                 in_use=call.core.leases.in_use(device),
                 max_sessions=device.max_sessions,
             )
-            for device in _usable(call)
-            if device.answers_to(wanted) or wanted.lower() in f"{device.name}\n{device.connect.host}".lower()
+            for device in call.caller.usable_devices()
+            if not part or device.name in matching or part in f"{device.name}\n{device.connect.host}".lower()
         ]
     )
 
@@ -73,7 +74,7 @@ def select_devices(call: Call, pattern: str) -> list[Device]:
         return allowed
     if matching:
         raise ToolError("denied", f"{pattern} is not among this role's devices; telnet_devices lists them")
-    raise no_such_device(pattern, _usable(call))
+    raise no_such_device(pattern, call.caller.usable_devices())
 
 
 async def open_session(
@@ -127,10 +128,6 @@ async def open_session(
         finally:
             if lease:
                 core.leases.release(lease)
-
-
-def _usable(call: Call) -> list[Device]:
-    return [device for device in call.core.config.inventory.devices.values() if call.caller.may_use(device)]
 
 
 def _next_member(call: Call, lease: Lease, untried: list[Device]) -> Lease | None:

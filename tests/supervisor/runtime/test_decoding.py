@@ -1,7 +1,7 @@
 import pytest
 
 from keepline.protocol.dialogue import Run
-from keepline.protocol.sqlite import Insert, Query
+from keepline.protocol.sqlite import Insert, Query, Transaction
 from keepline.protocol.telnet import Connect
 from keepline.supervisor.runtime.decoding import decode
 
@@ -41,3 +41,15 @@ def test_a_wrong_argument_is_named(given, message):
     with pytest.raises(ValueError) as raised:
         decode({"session_id": "s"} | given, Run, "argument")
     assert str(raised.value) == message
+
+
+def test_a_long_list_is_taken_as_it_is_and_the_arguments_beside_it_are_mended():
+    statements = [{"sql": "SELECT ?", "params": [number]} for number in range(1001)]
+    given = {"db_path": "a", "statements": statements, "timeout_s": "5"}
+    decoded = decode(given, Transaction, "argument")
+    assert (decoded.timeout_s, decoded.statements[1000].params) == (5, [1000])
+    statements[700]["params"] = "[700]"
+    with pytest.raises(ValueError, match=r"^statements\[700\].params: expected `array"):
+        decode(given, Transaction, "argument")
+    statements.pop()
+    assert decode(given, Transaction, "argument").statements[700].params == [700]
