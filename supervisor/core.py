@@ -1,5 +1,6 @@
 """The root of the supervision tree: what every call works with, started and stopped in order."""
 
+import gc
 import os
 import time
 from collections.abc import AsyncIterator
@@ -28,6 +29,7 @@ from keepline.supervisor.sessions.registry import Registry
 
 _SWEEP_EVERY_S = 3600
 _MARKING_S = 2
+_OBJECTS_PER_COLLECTION = 10_000  # at the default, collecting takes most of the time spent on a large request
 
 
 class Core:
@@ -69,6 +71,7 @@ class Core:
 @asynccontextmanager
 async def open_core(config: Config, launched: Launched, *, is_daemon: bool = False) -> AsyncIterator[Core]:
     """Leaving it in good order ends every session. A daemon that fails leaves them to be adopted."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     async with trio.open_nursery() as nursery:
         core = Core(config, launched, nursery, is_daemon=is_daemon)
         with ExitStack() as listeners:

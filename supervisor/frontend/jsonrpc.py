@@ -1,5 +1,6 @@
 """Reading JSON-RPC within limits: lines from bytes, and messages from lines. It does no I/O."""
 
+import gc
 import json
 import re
 from typing import Any, NamedTuple
@@ -109,10 +110,8 @@ def is_id(value: object) -> bool:
 def _is_deeper(value: Any, max_depth: int) -> bool:
     level = [value]
     for _ in range(max_depth):
-        children = (item.values() if type(item) is dict else item for item in level if type(item) in (dict, list))
-        if not (level := [child for group in children for child in group if type(child) in (dict, list)]):
-            return False
-    return True
+        level = gc.get_referents(*level)  # what the lists and dicts hold, gathered many times as fast as by a loop
+    return any(type(item) in (dict, list) for item in level)
 
 
 def _id_near_edges(head: bytes, tail: bytes) -> RequestId | None:
