@@ -1,4 +1,4 @@
-"""Talking to a command line: `telnet_run`, logging in, and what a session remembers of both."""
+"""Talking to a command line: `telnet_run` and logging in."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -49,9 +49,10 @@ class Run(Arguments):
     """Type a command and return its clean output the moment the prompt is back. The prompt is learned, and pages
     are turned. `status` is done; error (the device complained: see device_error); question (it is in `prompt`:
     answer it with the next run); running (timeout_s passed: run again with no command to keep waiting, or with key
-    ctrl-c to stop it); or closed. A command of several lines stops at the first that is not done. `unread` is text
-    from outside the command, such as log lines. Output past max_bytes is cut: telnet_history can page or grep it
-    between `start` and `end`."""
+    ctrl-c to stop it); or closed. A command of several lines stops at the first that is not done. It waits for an
+    earlier command that still runs, or gives session_busy. On a shell, only check_exit shows that a program failed.
+    `warnings` are what configuration lines printed; `unread` is text from outside the command, such as log lines.
+    Output past max_bytes is cut: telnet_history can page or grep it between `start` and `end`."""
 
     session_id: Annotated[str, Meta(description="The session, from telnet_connect.")]
     command: Annotated[str | None, Meta(description="One or more lines. Leave it out to keep waiting.")] = None
@@ -59,7 +60,8 @@ class Run(Arguments):
     timeout_s: Annotated[float, Meta(ge=0, description="Longest wait, for all lines together.")] = 30
     until: Annotated[str | None, Meta(description="A regular expression to wait for, in place of the prompt.")] = None
     answers: Annotated[
-        list[Answer] | None, Meta(description="Replies, each given once, the instant that its expect matches.")
+        list[Answer] | None,
+        Meta(description="Replies, each given once, where its expect matches; never at the prompt."),
     ] = None
     quiet_s: Annotated[QuietSeconds | None, Meta(description="Silence that ends an answer with no prompt.")] = None
     fail_on: Annotated[
@@ -72,7 +74,7 @@ class Run(Arguments):
     prompt: Annotated[
         str | None, Meta(description="A regular expression for the prompt from now on. Rarely needed.")
     ] = None
-    parse: Annotated[bool, Meta(description="Also return the output as objects, where a template exists.")] = False
+    parse: Annotated[bool, Meta(description="Also return the output as objects: JSON, or by a template.")] = False
     max_bytes: MaxBytes = 50_000
 
     def __post_init__(self) -> None:
@@ -84,6 +86,8 @@ class Run(Arguments):
             check_secret(self.command)
         if self.login and self.until:
             raise ValueError("give login or until, not both: a login ends at the prompt")
+        if self.check_exit and (self.until or self.quiet_s or self.login):
+            raise ValueError("check_exit needs the prompt after each line, so leave until, quiet_s and login out")
         if self.answers and len(self.answers) > MAX_ANSWERS:
             raise ValueError(f"answers has {len(self.answers)} entries, and the most is {MAX_ANSWERS}")
 
@@ -122,44 +126,11 @@ class Login(Struct):
     """Logs in with the session's credentials, if it has any, and turns paging off."""
 
 
+class AwaitGreeting(Struct):
+    """Waits until the device has said anything, and wakes it if need be."""
+
+
 class LoginResult(Struct):
     output: str
     prompt: str
     platform: str
-
-
-class Habits(Struct, frozen=True, omit_defaults=True):
-    """What has been learned of a device."""
-
-    prompt: str | None = None  # other prompts are recognised as modes of this one
-    counts: bool = False  # the numbers in its prompt change
-    echoes: bool | None = None
-
-
-class Journal(Struct, omit_defaults=True):
-    """The latest run or login, in enough detail for another worker to retrace it from the ring."""
-
-    request_id: int
-    cursor: int
-    deadline: float
-    habits: Habits  # as they were at its start
-    origin: int = 0  # the stream's length at its start
-    latest: str | None = None  # the last prompt seen before it
-    entries: list[int] = []  # each decision, and where in the stream each wait ended
-    paged_at: int | None = None  # where the first page was turned
-    answered: list[int] = []
-    answered_at: int = -1
-    repeating: list[int] = []
-
-
-class DialogueState(Struct, omit_defaults=True):
-    platform: str | None = None  # in place of the one in the settings
-    prompt_pattern: str | None = None  # likewise; empty for none
-    prompt: str | None = None  # the last prompt or question seen
-    habits: Habits = Habits()
-    settled_at: int = -1  # the stream's length when that was seen
-    logs_follow: bool = False  # log lines have come since that prompt
-    typed_at: int = -1  # the stream's length when the last command was typed
-    typed_length: int = 0  # of that command, which is not kept since it may be a password
-    turned_at: int = -1  # the stream's length when a page was last turned
-    journal: Journal | None = None

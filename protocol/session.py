@@ -1,12 +1,8 @@
 """What describes a Telnet session, and what the supervisor asks of its worker besides the tools themselves."""
 
-from typing import Literal
-
 from msgspec import Struct
 
-from keepline.protocol.platforms import Platform
-
-Newline = Literal["auto", "crlf", "cr", "lf"]
+from keepline.protocol.platforms import Newline, Platform
 
 
 class Recording(Struct, frozen=True):

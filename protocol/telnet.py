@@ -9,7 +9,7 @@ from keepline.protocol.dialogue import check_secret
 from keepline.protocol.fields import Arguments, QuietSeconds, Result
 from keepline.protocol.keys import KEYS_IN_WORDS, key_name
 from keepline.protocol.patterns import check_pattern
-from keepline.protocol.session import Newline
+from keepline.protocol.platforms import Newline
 from keepline.protocol.text import Cursor, Highlight
 
 NAME_PATTERN = r"^[A-Za-z0-9_.-]{1,64}$"

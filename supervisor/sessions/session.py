@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 import trio
 
-from keepline.protocol.dialogue import Login, Run
+from keepline.protocol.dialogue import AwaitGreeting, Login, Run
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Dropped, Notice, Reply
 from keepline.protocol.ring import Ring
@@ -127,7 +127,7 @@ class Session:
             os.close(descriptor)
 
     async def ask(
-        self, arguments: Send | Read | Run | Login | Watch, wait_s: float, cursor: int | None = None
+        self, arguments: Send | Read | Run | Login | AwaitGreeting | Watch, wait_s: float, cursor: int | None = None
     ) -> Reply:
         """Should the worker die, its successor gets the same request, and knows what was already typed for it."""
         if self.is_closed:

@@ -6,18 +6,16 @@ from dataclasses import replace
 
 import msgspec
 
-from keepline.protocol.dialogue import Login, Run, RunResult
+from keepline.protocol.dialogue import AwaitGreeting, Login, Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
-from keepline.protocol.telnet import Connect, Send
+from keepline.protocol.telnet import Connect
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.jobs.fleet.passwords import Passwords, Trial
 from keepline.supervisor.sessions.session import NoWorker, Session
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.connecting import open_session
-from keepline.supervisor.tools.reading import consume, wait_for_output
-
-_SILENCE_S = 1
+from keepline.supervisor.tools.reading import consume
 
 
 @asynccontextmanager
@@ -50,7 +48,8 @@ async def run_command(call: Call, session: Session, request: Run) -> RunResult:
 
 async def _log_in(session: Session, trials: dict[str, Trial]) -> None:
     if not all(trial.is_proven for trial in trials.values()):
-        await _hear_something(session)
+        # A dead console accepts the connection and says nothing. It must not wait that out in one of the three turns.
+        await _ask(session, AwaitGreeting(), session.settings.login_timeout_s)
     async with AsyncExitStack() as turns:
         for trial in trials.values():
             await turns.enter_async_context(trial.turn())
@@ -66,29 +65,14 @@ async def _log_in(session: Session, trials: dict[str, Trial]) -> None:
 
 
 def _blame(trials: dict[str, Trial], rejection: ToolError) -> None:
-    got_in = "enable password" in rejection.message.partition(";")[0]
+    got_in = bool(rejection.details.get("at_enable"))
     if trial := trials.get("password"):
         trial.note(accepted=got_in)
     if got_in and (trial := trials.get("enable_password")):
         trial.note(accepted=False)
 
 
-async def _hear_something(session: Session) -> None:
-    """A dead console accepts the connection and says nothing. It must not wait that out in one of the three turns."""
-    timeout_s = session.settings.login_timeout_s
-    await wait_for_output(session, 0, min(_SILENCE_S, timeout_s))
-    if _is_silent(session):
-        await _ask(session, Send(session.settings.name, key="enter"), timeout_s)
-        await wait_for_output(session, 0, max(0.001, timeout_s - _SILENCE_S))
-    if _is_silent(session):
-        raise ToolError("timeout", f"the device said nothing in {timeout_s:g} s; check it, or raise login_timeout_s")
-
-
-def _is_silent(session: Session) -> bool:
-    return session.phase == "active" and not session.ring.end
-
-
-async def _ask(session: Session, request: Login | Run | Send, wait_s: float) -> Reply:
+async def _ask(session: Session, request: AwaitGreeting | Login | Run, wait_s: float) -> Reply:
     try:
         return await session.ask(request, wait_s)
     except NoWorker:

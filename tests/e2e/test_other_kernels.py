@@ -65,6 +65,16 @@ def test_a_session_outlives_its_worker_where_the_kernel_counts_no_bytes(home, de
     assert [peer.wire for peer in box.peers] == [b"one\r\ntwo\r\nthree\r\nfour\r\n"]
 
 
+def test_a_send_that_is_lost_with_its_worker_there_is_no_success(home, device):
+    inject(home, GVISOR.format(padding=32))
+    mcp, box = home.launch(), device(echoing)
+    session = mcp.connect(box, char_delay_s=0.05)
+    call = mcp.start("telnet_send", session_id=session, command="x" * 1000)
+    eventually(lambda: box.peers and box.peer().wire)
+    os.kill(mcp.session(session)["pid"], signal.SIGKILL)
+    assert call.error()["outcome"] == "unknown"
+
+
 def test_a_session_outlives_a_restart_where_the_kernel_counts_no_bytes(home, device):
     inject(home, GVISOR.format(padding=32))
     mcp, box = home.launch("relay"), device(router({b"show": b"up\r\n"}))

@@ -16,7 +16,6 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from keepline.protocol.dialogue import DialogueState
 from keepline.protocol.errors import ToolError
 from keepline.protocol.keys import APPLICATION_KEY_BYTES, KEY_BYTES, TELNET_COMMANDS
 from keepline.protocol.platforms import builtin_platforms
@@ -24,7 +23,8 @@ from keepline.protocol.ring import CHUNK_BYTES, Ring
 from keepline.protocol.session import Start
 from keepline.workers.recording.writer import Recorder, RecorderState
 from keepline.workers.telnet import counters
-from keepline.workers.telnet.colours import MAX_HELD_CODE_BYTES, ColourBlindMasker
+from keepline.workers.telnet.colours import ColourBlindMasker
+from keepline.workers.telnet.dialogue.checkpoint import Dialogue, migrated, new_dialogue
 from keepline.workers.telnet.masking import Masker, MaskState
 from keepline.workers.telnet.options import Negotiation
 from keepline.workers.telnet.outbox import Outbox, Parcel
@@ -52,9 +52,10 @@ class State(Struct, omit_defaults=True):
     queries: TerminalQueries = field(default_factory=TerminalQueries)
     mask: MaskState = field(default_factory=MaskState)
     outbox: Outbox = field(default_factory=Outbox)
-    dialogue: DialogueState = field(default_factory=DialogueState)
+    dialogue: Dialogue = field(default_factory=new_dialogue)
     recorder: RecorderState = field(default_factory=RecorderState)
     prompt_mark: int | None = None
+    suppressed_mark: int | None = None
     has_typed: bool = False
     send_begun: int = 0  # the last send that queued anything,
     send_queued: int = 0  # and the last that queued everything
@@ -62,7 +63,12 @@ class State(Struct, omit_defaults=True):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(State).decode
+
+
+def _decode(record: bytes) -> State:
+    fields = msgspec.msgpack.decode(record)
+    dialogue = migrated(fields.pop("dialogue", {}))
+    return msgspec.structs.replace(msgspec.convert(fields, State), dialogue=dialogue)
 
 
 class Connection:
@@ -83,9 +89,6 @@ class Connection:
         self._masker = ColourBlindMasker(masker)
         self._secrets_on_wire = [self._escaped(secret) for secret in masker.secrets]
         self._recorder = Recorder(settings, state.recorder, warn) if settings.recording else None
-        # The masker can add what it held back to a chunk.
-        most_held = max(map(len, masker.secrets)) + MAX_HELD_CODE_BYTES
-        self._chunk_bytes = max(1, min(CHUNK_BYTES, ring.capacity) - most_held)
         self._scratch = mmap.mmap(-1, CHUNK_BYTES, mmap.MAP_PRIVATE)  # costs only the pages that get used
         self._heard_at = self._written_at = self.now
         self._write_at = 0.0
@@ -97,7 +100,7 @@ class Connection:
         self.commit()
 
     @property
-    def dialogue(self) -> DialogueState:
+    def dialogue(self) -> Dialogue:
         return self.state.dialogue
 
     @property
@@ -121,6 +124,14 @@ class Connection:
         return self.state.prompt_mark
 
     @property
+    def suppressed_mark(self) -> int | None:
+        return self.state.suppressed_mark
+
+    @property
+    def offers(self) -> set[int]:
+        return self.state.negotiation.offers
+
+    @property
     def has_typed(self) -> bool:
         return self.state.has_typed
 
@@ -131,9 +142,13 @@ class Connection:
     def read(self, start: int, end: int) -> bytes:
         return self.ring.read(start, end)
 
-    def type_text(self, text: str, *, enter: bool) -> None:
-        if len(data := self.encoded(text)) > MAX_PIECE_BYTES:
-            raise ToolError("limit_exceeded", f"a run's line may be {MAX_PIECE_BYTES} bytes; use telnet_send for more")
+    def hide_echo(self, text: str) -> None:
+        self._masker.hide_echo(self.encoded(text))
+
+    def type_text(self, text: str, *, enter: bool, is_secret: bool = False) -> None:
+        if is_secret:
+            self.hide_echo(text)
+        data = self.encoded(text)
         self.queue(Parcel(self._escaped(data) + (self.newline if enter else b""), paced=True))
 
     def type_key(self, key: str) -> None:
@@ -145,8 +160,9 @@ class Connection:
 
     @property
     def newline(self) -> bytes:
+        chosen = _NEWLINES.get(self.settings.newline) or _NEWLINES.get(self.dialogue.device.enter)
         # In binary a device no longer folds CRLF into one Enter.
-        return _NEWLINES.get(self.settings.newline) or (b"\r" if self.state.negotiation.sends_binary else b"\r\n")
+        return chosen or (b"\r" if self.state.negotiation.sends_binary else b"\r\n")
 
     def encoded(self, text: str) -> bytes:
         try:
@@ -188,8 +204,10 @@ class Connection:
     def take_in(self) -> bool:
         """Moves one chunk into the ring. False when nothing was waiting."""
         assert self.socket
+        # The masker can add what it held back to a chunk.
+        most = max(1, min(CHUNK_BYTES, self.ring.capacity) - self._masker.held_bytes)
         try:
-            count = self.socket.recv_into(self._scratch, self._chunk_bytes, socket.MSG_PEEK)
+            count = self.socket.recv_into(self._scratch, most, socket.MSG_PEEK)
         except BlockingIOError:
             return False
         except OSError as error:
@@ -252,16 +270,17 @@ class Connection:
         return min(times)
 
     def _understood(self, wire: bytes) -> bytes:
-        state, data, answers, mark = self.state, wire, b"", None
+        state, data, answers = self.state, wire, b""
         if not self.settings.raw:
             received = state.negotiation.receive(wire, self.settings)
-            data, answers, mark = received.data, received.answers, received.prompt_mark
+            data, answers = received.data, received.answers
+            if received.prompt_mark is not None:
+                mark = self.ring.end + self._masker.held_bytes + received.prompt_mark
+                setattr(state, "suppressed_mark" if received.is_suppressed else "prompt_mark", mark)
         answers += state.queries.answer(data, self.settings)
         # A device that asks without end and never reads goes unanswered.
         if answers and state.outbox.size + len(answers) <= _MAX_OUTBOX_BYTES + _MAX_ANSWER_BYTES:
             state.outbox.parcels.append(Parcel(answers))
-        if mark is not None:
-            state.prompt_mark = self.ring.end + self._masker.held_bytes + mark
         return self._masker.feed(data)
 
     def _catch_up(self, device: socket.socket) -> None:
@@ -270,6 +289,7 @@ class Connection:
         if (consumed := counters.bytes_consumed(device)) is not None and consumed < state.consumed:
             self._consume(device, state.last_chunk)
         if (written := counters.bytes_written(device)) is None:
+            state.send_queued = 0 if outbox.parcels else state.send_queued
             state.outbox = Outbox()  # better lost than typed twice
         else:
             outbox.advance(max(0, written - outbox.position - outbox.offset), self._secrets_on_wire)
@@ -285,7 +305,7 @@ class Connection:
 
     def _drop(self, reason: str) -> None:
         self.state.close_reason = reason
-        self.commit(self._masker.release())
+        self.commit(self._masker.finish())
         if self._recorder:
             self._recorder.mark(f"dropped: {reason}")
             self.commit()

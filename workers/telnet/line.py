@@ -3,9 +3,9 @@
 from collections.abc import Generator
 from typing import Literal, Protocol
 
-from keepline.protocol.dialogue import DialogueState
 from keepline.protocol.platforms import Platform
 from keepline.protocol.session import Secrets, Settings
+from keepline.workers.telnet.dialogue.checkpoint import Dialogue
 
 # A task yields the `now` by which it wants to run again, and also runs whenever data arrives or the connection
 # drops. It returns its result, and the position to which the caller has then read (None: nothing was consumed).
@@ -21,7 +21,7 @@ class Line(Protocol):
     platforms: dict[str, Platform]  # built in, and the user's own
 
     @property
-    def dialogue(self) -> DialogueState:
+    def dialogue(self) -> Dialogue:
         """Changed in place; it outlives the worker. It is reset when the session connects anew."""
 
     @property
@@ -42,7 +42,15 @@ class Line(Protocol):
 
     @property
     def prompt_mark(self) -> int | None:
-        """The position of the last IAC GA or IAC EOR."""
+        """The position of the last IAC EOR, or IAC GA that was not agreed to be suppressed."""
+
+    @property
+    def suppressed_mark(self) -> int | None:
+        """The position of the last IAC GA that came although it was."""
+
+    @property
+    def offers(self) -> set[int]:
+        """The Telnet options that the device has offered, whether or not they were accepted."""
 
     @property
     def has_typed(self) -> bool:
@@ -53,8 +61,11 @@ class Line(Protocol):
 
     def read(self, start: int, end: int) -> bytes: ...
 
-    def type_text(self, text: str, *, enter: bool) -> None:
-        """Raises `invalid_argument` for text that the encoding lacks, `limit_exceeded` for more than 16 KiB."""
+    def key_bytes(self, key: str) -> bytes:
+        """Raises `invalid_argument` for a key that this session cannot press."""
+
+    def type_text(self, text: str, *, enter: bool, is_secret: bool = False) -> None:
+        """Up to 16 KiB. Only the dialogue's `typist` calls this and the next two."""
 
     def type_key(self, key: str) -> None: ...
 

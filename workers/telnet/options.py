@@ -24,6 +24,7 @@ class Received(Struct):
     data: bytes
     answers: bytes
     prompt_mark: int | None  # the offset in `data` of the last IAC GA or EOR
+    is_suppressed: bool  # that was a GA, after both sides had agreed to do without (RFC 858)
 
 
 class Negotiation(Struct, array_like=True):
@@ -32,6 +33,7 @@ class Negotiation(Struct, array_like=True):
     our_options: set[int] = set()
     answered: dict[int, int] = {}
     after_cr: bool = False
+    offers: set[int] = set()  # the device's, also those that were refused
 
     @property
     def sends_binary(self) -> bool:
@@ -40,17 +42,17 @@ class Negotiation(Struct, array_like=True):
     def receive(self, wire: bytes, settings: Settings) -> Received:
         pieces: list[bytes] = []
         answers = bytearray()
-        pieces_at_mark = None
+        pieces_at_mark, is_suppressed = None, False
         for event in self.parser.feed(wire):
             if isinstance(event, bytes):
                 pieces.append(self._without_padding(event))
                 self.answered.clear()
             elif event.verb in (GA, EOR):
-                pieces_at_mark = len(pieces)
+                pieces_at_mark, is_suppressed = len(pieces), event.verb == GA and SGA in self.device_options
             elif (answer := self._answer(event, settings)) and self._may_answer(event):
                 answers += answer
         mark = None if pieces_at_mark is None else sum(map(len, pieces[:pieces_at_mark]))
-        return Received(b"".join(pieces), bytes(answers), mark)
+        return Received(b"".join(pieces), bytes(answers), mark, is_suppressed)
 
     def _without_padding(self, data: bytes) -> bytes:
         """CR NUL is how Telnet writes a bare CR, except in binary."""
@@ -68,6 +70,8 @@ class Negotiation(Struct, array_like=True):
         verb, payload = command
         if verb == SB and payload == _SEND_TERMINAL_TYPE and TERMINAL_TYPE in self.our_options:
             return subnegotiation(TERMINAL_TYPE, b"\0" + settings.terminal_type.encode())
+        if verb == WILL:
+            self.offers.add(payload[0])
         if verb in (WILL, WONT):
             return _settle(payload[0], verb == WILL, self.device_options, _DEVICE_MAY, DO, DONT)
         if verb in (DO, DONT):

@@ -3,12 +3,16 @@
 from keepline.protocol.errors import ToolError
 from keepline.protocol.telnet import Send, SendResult
 from keepline.workers.telnet.connection import Connection
+from keepline.workers.telnet.dialogue.typist import ENTER, Input, admit
 from keepline.workers.telnet.line import Task
 from keepline.workers.telnet.outbox import Parcel
 
 
 def send(connection: Connection, request: Send, request_id: int, timeout_s: float) -> Task:
-    state, pieces = connection.state, _pieces(connection, request)
+    state = connection.state
+    if state.send_begun != request_id and not connection.close_reason:
+        _admit(connection, request, request_id)
+    pieces = _pieces(connection, request)
     total = unqueued = sum(map(len, pieces))
     deadline = connection.now + timeout_s + total * connection.settings.char_delay_s
     try:
@@ -37,6 +41,15 @@ def send(connection: Connection, request: Send, request_id: int, timeout_s: floa
                 return SendResult(total), None
     finally:
         _withdraw(connection, request_id)
+
+
+def _admit(connection: Connection, request: Send, request_id: int) -> None:
+    """The typist checks and notes it. The bytes go from here, since there may be more than the outbox holds."""
+    _pieces(connection, request)  # what cannot be sent is not noted
+    text, keys = request.command or "", (request.key,) if request.key else ENTER.keys * request.enter
+    admit(connection, Input(text, keys, is_secret=request.secret), "send", request_id)
+    if request.secret:
+        connection.hide_echo(text)
 
 
 def _withdraw(connection: Connection, request_id: int) -> int:

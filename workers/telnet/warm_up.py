@@ -19,7 +19,7 @@ from keepline.protocol.telnet import Read, Send
 from keepline.workers.pipe import Pipe
 from keepline.workers.telnet import worker
 from keepline.workers.telnet.connection import Connection
-from keepline.workers.telnet.dialogue import prompts
+from keepline.workers.telnet.dialogue import patterns
 from keepline.workers.telnet.dialogue.run import run
 
 _TIMES = 10  # code is specialised after eight runs
@@ -28,7 +28,7 @@ _OUTPUT = b"\xff\xfb\x01\xff\xfd\x1fa\r\nb\r\nr1#"
 
 
 def warm_up() -> None:
-    prompts.warm()
+    patterns.warm()
     for _ in range(_TIMES):
         for play in (_play_the_loop, _play_a_run):
             device, line = socket.socketpair()

@@ -7,7 +7,7 @@ import select
 import socket
 import traceback
 
-from keepline.protocol.dialogue import Login, Run
+from keepline.protocol.dialogue import AwaitGreeting, Login, Run
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Cancel, Dropped, FromWorker, Notice, Request
 from keepline.protocol.ring import Ring
@@ -15,14 +15,14 @@ from keepline.protocol.session import Start, Watch
 from keepline.protocol.telnet import Read, Send
 from keepline.workers.pipe import Operations, Pipe, failure, reply
 from keepline.workers.telnet.connection import Connection
-from keepline.workers.telnet.dialogue.login import log_in
+from keepline.workers.telnet.dialogue.login import await_greeting, log_in
 from keepline.workers.telnet.dialogue.run import run
 from keepline.workers.telnet.line import Line, Task
 from keepline.workers.telnet.reading import read
 from keepline.workers.telnet.sending import send
 from keepline.workers.telnet.takeover import await_adoption, hand_over, take_over
 
-_operations = Operations([Start, Send, Read, Run, Login, Watch])
+_operations = Operations([Start, Send, Read, Run, Login, AwaitGreeting, Watch])
 _LONGEST_POLL_S = 86_400
 
 
@@ -62,7 +62,7 @@ class SessionLoop:
             if connection.close_reason and not self._has_told_drop:
                 self._has_told_drop = True
                 self._pipe.send(Dropped(connection.close_reason))
-            situation = (connection.end, connection.prompt_mark, connection.close_reason)
+            situation = (connection.end, connection.prompt_mark, connection.close_reason, connection.suppressed_mark)
             answers, seen = self._step_tasks(everyone=situation != seen), situation
             if connection.flush():  # a send that waited for this may now go on
                 self._tasks |= {key: (task, 0) for key, (task, _) in self._tasks.items() if key == self._sending}
@@ -122,6 +122,8 @@ class SessionLoop:
                 return send(line, arguments, request.id, self._start.write_timeout_s)
             case Login():
                 return log_in(line, request.id, request.cursor)
+            case AwaitGreeting():
+                return await_greeting(line, request.id, request.cursor)
             case _:
                 return _watch(line, arguments)
 

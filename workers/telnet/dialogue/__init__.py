@@ -1,5 +1,12 @@
-"""Talking to a command line: prompts, echo, pagers, questions and logins.
+"""Talking to a command line: prompts, echo, pagers, questions and logins. Nothing here does I/O.
 
-Nothing here does I/O. A task sees its session through `keepline.workers.telnet.line.Line`, and starts in `run.py`
-or `login.py`; `conversation.py` does the typing and waiting for both.
+Bytes go up, and keys come down:
+
+    run, login      a call, as a list of steps that each send something and expect something
+    conversation    performs the steps, and keeps the `checkpoint` from which another worker can go on
+    triggers        what is typed in mid-step: a page turned, an answer, an Enter that was held back
+    verdict         whether the output was a refusal
+    typist          the only writer, which checks each input against the `state`
+    transcript      bytes to lines; `echo` takes the command out, and `lines` says what the rest are
+    prompts         the learned prompt, and the `patterns` of the platform
 """

@@ -1,279 +1,248 @@
-"""The typing and waiting of one run or login, journalled so that it survives its worker.
-
-A task's steps are committed whole. So a successor runs the same code from the top: each wait and each decision
-takes its outcome from the journal, and nothing is typed, until it reaches the wait that has no entry yet.
-"""
+"""Performs the steps of one run or login, one after another, and keeps its checkpoint."""
 
 import math
 import re
-from collections.abc import Callable, Generator
-from typing import Literal
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from keepline.protocol.dialogue import Answer, Journal
-from keepline.protocol.errors import ToolError, suggest
-from keepline.protocol.platforms import Platform
 from keepline.workers.patterns import compile_pattern
-from keepline.workers.telnet.dialogue.answers import Answers, Window
-from keepline.workers.telnet.dialogue.echo import Echo
-from keepline.workers.telnet.dialogue.endings import (
-    ASKING,
-    LONGEST_QUESTION,
-    Ending,
-    Kind,
-    command_ending,
-    plain_ending,
-)
-from keepline.workers.telnet.dialogue.prompts import QUIET_S, Prompts
+from keepline.workers.telnet.dialogue.checkpoint import Cause, Checkpoint, Findings, Reply, Stretch
+from keepline.workers.telnet.dialogue.echo import Echo, Trust
+from keepline.workers.telnet.dialogue.lines import NO_SIGN, Sign
+from keepline.workers.telnet.dialogue.patterns import platform_of
+from keepline.workers.telnet.dialogue.prompts import prompts_of
+from keepline.workers.telnet.dialogue.state import ASKING, Certainty, Kind, Learned, Reason
 from keepline.workers.telnet.dialogue.transcript import Transcript
+from keepline.workers.telnet.dialogue.triggers import Cue, Moment, turn_page
+from keepline.workers.telnet.dialogue.typist import ENTER, Input, believe, type_input
 from keepline.workers.telnet.line import Line
+from keepline.workers.telnet.options import ECHO
 
-Judge = Callable[[Transcript], Ending | None]
-Wait = Generator[float, None, Ending]
+Look = Callable[[Moment], Cue | None]
 
-_SILENCE_S = 1.0
+_LOOK_BACK_BYTES = 1 << 20
 
 
-def find_platform(line: Line, name: str) -> Platform:
-    if name not in line.platforms:
-        known = ", ".join(sorted(line.platforms))
-        raise ToolError("invalid_argument", f'platform "{name}" is not one of {known}{suggest(name, line.platforms)}')
-    return line.platforms[name]
+class Ending(NamedTuple):
+    cause: Cause
+    sign: Sign
+    last: str = ""  # the unfinished line
+
+    @property
+    def is_at_prompt(self) -> bool:
+        return self.sign.kind is Kind.PROMPT and self.cause != "timeout" and self.cause != "closed"
+
+
+class Step:
+    """Sends something, or only listens, and expects something. All but `open` and `record` run once at most."""
+
+    reason: Reason = "command"
+    typed: Input | None = None
+    number = 1  # the line of the command that it belongs to
+
+    def __init__(self, talk: "Conversation") -> None:
+        self.talk = talk
+
+    def is_due(self) -> bool:
+        return True
+
+    def begin(self) -> None:
+        if self.typed:
+            self.talk.type(self.typed, self.reason)
+
+    def earlier_echo(self) -> Echo | None:
+        """For a step that listens."""
+        return None
+
+    def open(self, transcript: Transcript) -> None:
+        """Before any of the device's answer is read."""
+
+    def looks(self, transcript: Transcript) -> list[Look]:
+        """What to look for while it waits. The first to give a cue decides."""
+        return [turn_page, self.expect]
+
+    def expect(self, moment: Moment) -> Cue | None:
+        return None if moment.sign.kind is Kind.OUTPUT else moment.cue(moment.sign)
+
+    def record(self, transcript: Transcript, ending: Ending) -> None:
+        """Takes the text of a wait that has ended."""
+
+    def goes_on(self, transcript: Transcript, ending: Ending) -> bool:
+        """Whether the next step may begin. It may raise `ToolError`."""
+        return ending.is_at_prompt
 
 
 class Conversation:
-    def __init__(
-        self,
-        line: Line,
-        request_id: int,
-        cursor: int,
-        timeout_s: float,
-        max_bytes: int,
-        answers: list[tuple[re.Pattern[str], Answer]] | None = None,
-    ) -> None:
+    def __init__(self, line: Line, request: int, cursor: int, start: int, timeout_s: float, max_bytes: int) -> None:
+        """`start` is where the text begins that the call reports."""
         self.line = line
-        self.state = state = line.dialogue
+        self.device = device = line.dialogue.device
         self.max_bytes = max_bytes
-        self.platform = find_platform(line, state.platform or line.settings.platform)
-        pattern = line.settings.prompt if state.prompt_pattern is None else state.prompt_pattern
-        given = compile_pattern(pattern, "prompt") if pattern else None
+        checkpoint = line.dialogue.checkpoint
+        if checkpoint is None or (checkpoint.request, checkpoint.cursor) != (request, cursor):
+            deadline = line.now + timeout_s
+            checkpoint = Checkpoint(request, cursor, deadline, start, device.learned, device.typed_at, device.command)
+        self.checkpoint = line.dialogue.checkpoint = checkpoint
+        self.prompts = prompts_of(line, checkpoint.learned)
+        self.findings = checkpoint.findings
+        self.position = checkpoint.start  # where the last wait ended
+        self.ending = Ending("unsure", NO_SIGN)
+        self.last_step: Step | None = None
+        pattern = None if device.prompt_pattern else line.settings.until
+        self.until: re.Pattern[str] | None = compile_pattern(pattern, "until") if pattern else None
 
-        journal = state.journal
-        self._retracing = True
-        if journal is None or (journal.request_id, journal.cursor) != (request_id, cursor):
-            self._retracing = False
-            journal = state.journal = Journal(request_id, cursor, line.now + timeout_s, state.habits, line.end)
-            journal.latest = state.prompt
-            if state.turned_at > state.settled_at:  # an earlier run was left in the middle of its pages
-                journal.paged_at = 0
-        self.journal = journal
-        self.prompts = Prompts(self.platform, given, journal.habits)
-        self.position = journal.origin  # where the last wait ended
-        self._latest = journal.latest
-        self._recalled = 0
-        self._turned = ""  # the marker of the last page
-        self._answers = Answers(line, journal, answers) if answers else None
+    @property
+    def quiet_s(self) -> float | None:
+        """A MUD is known by what it offers, which may come at any time."""
+        return self.line.settings.quiet_s or platform_of(self.line).quiet_s
 
-    def decide(self, choice: int) -> int:
-        """Makes a choice stand, even when the text that it rested on has left the ring."""
-        if (recalled := self._recall()) is not None:
-            return recalled
-        self.journal.entries.append(int(choice))
-        return choice
+    @property
+    def has_no_prompt(self) -> bool:
+        return bool(self.until or self.quiet_s)
 
-    def listen(self, start: int, max_bytes: int | None = None, echo: Echo | None = None) -> Transcript:
-        """For what the device has said, or will say, without being spoken to."""
-        transcript = Transcript(self.line, self.prompts, start, max_bytes or self.max_bytes)
-        transcript.look_back()
-        transcript.echo = echo
+    def perform(self, steps: Sequence[Step]) -> Generator[float, None, None]:
+        checkpoint = self.checkpoint
+        if checkpoint.finished:
+            self._read_again(steps)
+        while checkpoint.step < len(steps):
+            step = steps[checkpoint.step]
+            if checkpoint.current is None:
+                if not step.is_due():
+                    checkpoint.step += 1
+                    continue
+                checkpoint.current = self._next_stretch(None)
+                checkpoint.fired, checkpoint.repeating = [], []
+                checkpoint.findings = self.findings = Findings()
+                step.begin()
+            transcript = self._transcript(step, checkpoint.current)
+            cue = yield from self._wait(step, checkpoint.current, transcript)
+            if not self._conclude(step, checkpoint.current, transcript, cue):
+                checkpoint.step = len(steps)
+
+    def type(self, typed: Input, reason: Reason) -> None:
+        type_input(self.line, typed, reason, self.checkpoint.request)
+
+    def echo_of(self, typed: Input, *, is_awaited: bool) -> Echo:
+        line, echoes = self.line, self.prompts.learned.echoes
+        is_likely = echoes or (echoes is None and (ECHO in line.offers or self.device.is_console))
+        trust: Trust = "loose" if is_likely else "never" if echoes is False else "exact"
+        if secret := getattr(line.secrets, typed.credential) if typed.credential else typed.is_secret and typed.text:
+            return Echo("*" * len(secret.encode(line.settings.encoding)), self.prompts, "exact", is_awaited=False)
+        shown = typed.text or "".join(key for key in typed.keys if len(key) == 1)
+        return Echo(shown, self.prompts, trust, is_awaited=is_awaited and bool(typed.text.strip()))
+
+    def _next_stretch(self, reply: Reply | None) -> Stretch:
+        return Stretch(self.checkpoint.step, reply=reply, is_asked=self.device.place in ASKING)
+
+    def _transcript(self, step: Step, stretch: Stretch, *, is_past: bool = False) -> Transcript:
+        line, start = self.line, self.position
+        if typed := self._reply_input(stretch.reply)[0] if stretch.reply else step.typed:
+            echo = self.echo_of(typed, is_awaited=not stretch.is_asked and not stretch.reply)
+            transcript = Transcript(line, self.prompts, start, self.max_bytes, echo)
+        else:  # the prompt or the question may stand in what the caller has had already
+            typed_at = self.checkpoint.typed_at
+            origin = min(start, max(typed_at, line.connected_at_position, line.start, start - _LOOK_BACK_BYTES))
+            echo_again = step.earlier_echo() if origin == typed_at else None
+            transcript = Transcript(line, self.prompts, origin, self.max_bytes, echo_again)
+            stretch.is_paged |= self.device.is_paging and not is_past
+        transcript.is_paged, transcript.is_past = stretch.is_paged, is_past
+        transcript.skip_to(start)
+        step.open(transcript)
         return transcript
 
-    def follow(self, start: int, echo: Echo | None) -> Transcript:
-        return Transcript(self.line, self.prompts, start, self.max_bytes, echo)
-
-    def type_line(self, text: str, *, awaited: bool = True, at_prompt: bool = True) -> Transcript:
-        if self._may_type():
-            if at_prompt and self.platform.after_help and text.split()[-1:] == ["?"]:
-                # The device offers the line again without the `?`, and Enter would run it: `reload ?`.
-                self.line.type_text(text, enter=False)
-                self.line.type_key(self.platform.after_help)
-                self.line.type_key("enter")
-            else:
-                self.line.type_text(text, enter=True)
-            self.state.typed_at, self.state.typed_length = self.position, len(text.strip())
-        return self.follow(self.position, Echo(text, self.prompts, awaited=awaited, at_prompt=at_prompt))
-
-    def press(self, key: str) -> Transcript:
-        if self._may_type():
-            self.line.type_key(key)
-        shown = "^" + key[-1].upper() if key.startswith("ctrl-") else ""
-        return self.follow(self.position, Echo(shown, self.prompts, awaited=False))
-
-    def type_secret(self, which: Literal["password", "enable_password"]) -> Transcript:
-        if self._may_type():
-            self.line.type_secret(which)
-        masked = "*" * len(getattr(self.line.secrets, which) or "")
-        return self.follow(self.position, Echo(masked, self.prompts, awaited=False))
-
-    def ending(self, transcript: Transcript) -> Ending | None:
-        """The judge of an ordinary command."""
-        return command_ending(transcript, self.prompts, self._latest, marked=self.is_marked(transcript))
-
-    def is_marked(self, transcript: Transcript) -> bool:
-        return self.line.prompt_mark == transcript.position
-
-    def silence(self, transcript: Transcript) -> Ending | None:
-        """A console says nothing until it gets Enter. Once anything has been shown or typed, Enter could confirm it."""
-        line = self.line
-        shown = line.end - line.connected_at_position
-        if line.has_typed or shown > 64 or line.read(max(line.start, line.end - shown), line.end).strip(b"\r\n\0 "):
-            return None
-        return plain_ending(Kind.ASLEEP, transcript, self.prompts, _SILENCE_S)
-
-    def wait(
-        self,
-        transcript: Transcript,
-        judge: Judge,
-        *,
-        until: re.Pattern[str] | None = None,
-        answering: bool = True,
-        paging: bool = True,
-        unsure_at: float = math.inf,
-    ) -> Wait:
-        """Reads until the judge's ending has held for long enough, and closes the transcript."""
-        if (entry := self._recall()) is None:
-            ending = yield from self._wait_live(transcript, judge, until, answering, paging, unsure_at)
-            self.journal.entries.append((transcript.position - self.position) << 4 | ending.kind)
-            self.journal.repeating.clear()
-        else:
-            self._catch_up(transcript, self.position + (entry >> 4))
-            again, kind = judge(transcript), Kind(entry & 15)
-            ending = again if again and again.kind is kind else plain_ending(kind, transcript, self.prompts)
-        self.position = transcript.position
-        self._conclude(transcript, ending)
-        return ending
-
-    def note_echo(self, echoes: bool) -> None:
-        habits = self.prompts.habits
-        if habits.echoes is not echoes:
-            self.prompts.habits = replace(habits, echoes=echoes)
-            if not self._retracing:
-                self.state.habits = self.prompts.habits
-
-    def _recall(self) -> int | None:
-        if not self._retracing:
-            return None
-        if self._recalled < len(self.journal.entries):
-            self._recalled += 1
-            return self.journal.entries[self._recalled - 1]
-        self._retracing = False
-        self.prompts.adopt(self.state.habits)
-        return None
-
-    def _may_type(self) -> bool:
-        if self._retracing or self.line.close_reason is not None:
-            return False
-        self.state.typed_at = -1
-        return True
-
-    def _catch_up(self, transcript: Transcript, end: int) -> str:
-        lines, paged_at = "", self.journal.paged_at
-        if paged_at is not None and paged_at <= end and not transcript.paged:
-            lines = transcript.advance(paged_at)
-            transcript.note_paging()
-        return lines + transcript.advance(end)
-
-    def _watch(self, transcript: Transcript, window: Window | None, end: int) -> None:
-        lines = self._catch_up(transcript, end)
-        if window is not None:
-            echoing = transcript.echo is not None and transcript.echo.could_be(transcript.last)
-            window.extend(lines, "" if echoing else transcript.last)
-
-    def _wait_live(
-        self,
-        transcript: Transcript,
-        judge: Judge,
-        until: re.Pattern[str] | None,
-        answering: bool,
-        paging: bool,
-        unsure_at: float,
-    ) -> Wait:
-        line, journal = self.line, self.journal
-        answers = self._answers if answering else None
-        window = Window() if until or answers else None
-        if window and journal.answered_at > self.position:
-            self._watch(transcript, window, journal.answered_at)
-            window.used = len(window.text)
-        heard = said_at = line.now
+    def _wait(self, step: Step, stretch: Stretch, transcript: Transcript) -> Generator[float, None, Cue]:
+        line, deadline = self.line, self.checkpoint.deadline
+        moment, looks = Moment(line, self.checkpoint, self.prompts, transcript), step.looks(transcript)
         while True:
-            now, said = line.now, transcript.said
-            if line.end > transcript.position:
-                heard = now
-            self._watch(transcript, window, line.end)
-            if transcript.said != said:
-                said_at = now
-            ending, closed, again = judge(transcript), line.close_reason is not None, journal.deadline
-            # At the prompt, an answer would be taken for a command.
-            if answers and window and not closed and not (ending and ending[:2] == (Kind.PROMPT, 0)):
-                answers.give(window)
-                ending = None if ending and self._is_answered(transcript, ending) else ending
-                if ending is None or ending.kind in (Kind.QUESTION, Kind.OPEN_LINE):
-                    again = min(again, answers.repeat())
-            if until and window and window.has(until, "until"):
-                return plain_ending(Kind.MATCHED, transcript, self.prompts)
-            if paging and not closed and (page_at := self._turn_page(transcript, heard)) is not None:
-                ending, again = None, min(again, page_at)
-            if ending:
-                # Log lines do not break the quiet after a prompt, or a storm of them would hide it for good.
-                only_logs = ending.logs_follow and ending.kind is not Kind.QUESTION and transcript.is_logging()
-                if now >= (sure_at := (said_at if only_logs else heard) + ending.wait_s):
-                    return ending
-                again = min(again, sure_at)
-            if closed or now >= journal.deadline:
-                return plain_ending(Kind.CLOSED if closed else Kind.TIMEOUT, transcript, self.prompts)
-            if not transcript.paged:
-                if now >= unsure_at:
-                    return plain_ending(Kind.UNSURE, transcript, self.prompts)
-                again = min(again, unsure_at)
-            yield again
+            moment.update()
+            cue = next(filter(None, (look(moment) for look in looks)), None)
+            is_closed = line.close_reason is not None
+            if cue and cue.at <= line.now and not (is_closed and (cue.act or cue.reply)):
+                if cue.act is None:
+                    return cue
+                believe(line, self.prompts, cue.sign, transcript.position)
+                cue.act()
+                stretch.is_paged = transcript.is_paged
+            elif is_closed or line.now >= deadline:
+                sign = moment.sign if moment.sign.is_known else NO_SIGN
+                return Cue(line.now, sign, "closed" if is_closed else "timeout")
+            else:
+                # Some things are sought only once the device has fallen quiet.
+                quiet_at = moment.quiet(Certainty.POSSIBLE)
+                yield min(deadline, cue.at if cue else math.inf, quiet_at if quiet_at > line.now else math.inf)
 
-    def _is_answered(self, transcript: Transcript, ending: Ending) -> bool:
-        answered_at = self.journal.answered_at
-        if ending.kind is Kind.PROMPT:
-            return answered_at == transcript.position
-        return answered_at > transcript.line_start
+    def _conclude(self, step: Step, stretch: Stretch, transcript: Transcript, cue: Cue) -> bool:
+        """False if the call is over."""
+        checkpoint, device, ending = self.checkpoint, self.device, Ending(cue.cause, cue.sign, transcript.last)
+        self._record(step, transcript, ending)
+        self._note_place(ending)
+        device.learned = self._learn(step, stretch, transcript, ending)
+        goes_on = cue.reply is not None or step.goes_on(transcript, ending)
+        stretch.end, stretch.cause, stretch.kind = self.position, ending.cause, ending.sign.kind
+        checkpoint.finish(stretch)
+        if cue.reply:
+            checkpoint.current = self._next_stretch(cue.reply)
+            checkpoint.fired.append(cue.reply)
+            self.type(*self._reply_input(cue.reply))
+        else:
+            checkpoint.step += 1
+        return goes_on
 
-    def _turn_page(self, transcript: Transcript, heard: float) -> float | None:
-        """None where no pager shows; else when to look again."""
-        marker, patterns, state = transcript.marker.strip(), self.prompts.patterns, self.state
-        if not marker or len(marker) > LONGEST_QUESTION:
-            return None
-        at_end = patterns.pager_end.fullmatch(marker)
-        if not (at_end or patterns.pager.fullmatch(marker)) or self.prompts.is_known(marker):
-            return None
-        if state.turned_at == transcript.position or self.journal.answered_at > transcript.line_start:
-            return math.inf
-        # More of a marker that has had its key is no new marker, and what `less` shows could begin any line.
-        faint = marker != self._turned if len(marker) == 1 else at_end and not transcript.paged
-        doubtful = faint or state.turned_at > transcript.line_start
-        if doubtful and self.line.now < heard + QUIET_S:
-            return heard + QUIET_S
-        self.line.type_text("q" if at_end else " ", enter=False)
-        state.turned_at, self._turned = transcript.position, marker
-        if self.journal.paged_at is None:
-            self.journal.paged_at = transcript.position
-        transcript.note_paging()
-        return math.inf
-
-    def _conclude(self, transcript: Transcript, ending: Ending) -> None:
-        transcript.close(ending.rest, logs_after=ending.shown if ending.logs_follow else None)
-        if ending.kind is Kind.PROMPT:
-            self.prompts.learn(ending.shown)
-        elif ending.kind not in ASKING:
+    def _note_place(self, ending: Ending) -> None:
+        device, sign = self.device, ending.sign
+        if ending.cause == "timeout":
             return
-        self._latest = ending.shown.strip()[-LONGEST_QUESTION:]
-        if not self._retracing:
-            state = self.state
-            state.prompt, state.habits, state.settled_at = self._latest, self.prompts.habits, self.position
-            state.logs_follow = ending.logs_follow
+        if ending.cause == "until" and sign.kind is Kind.OUTPUT and ending.last.strip():
+            sign = Sign(Kind.OPEN_LINE, shown=ending.last)  # the caller's next line goes here
+        if ending.cause != "unsure" or sign.kind is not Kind.OUTPUT:
+            believe(self.line, self.prompts, sign, self.position)
+        device.is_running = False
+        device.is_holding &= "erase" not in self.checkpoint.fired
+
+    def _read_again(self, steps: Sequence[Step]) -> None:
+        self.findings = Findings()
+        for stretch in self.checkpoint.stretches():
+            step = steps[stretch.step]
+            transcript = self._transcript(step, stretch, is_past=True)
+            transcript.advance(stretch.end)
+            sign = NO_SIGN if stretch.kind is Kind.OUTPUT else transcript.sign(is_quiet=True)
+            if sign.kind is Kind.OUTPUT:  # the evidence has left the ring, or lay outside the text
+                shown = transcript.last if transcript.last.strip() else self.device.shown or ""
+                sign = Sign(stretch.kind, shown=shown * (stretch.kind is not Kind.ASLEEP), offset=transcript.last_at)
+            ending = Ending(stretch.cause, sign._replace(kind=stretch.kind), transcript.last)
+            self._record(step, transcript, ending)
+            self._learn(step, stretch, transcript, ending)
+            self.findings = Findings()
+        self.findings, self.prompts = self.checkpoint.findings, prompts_of(self.line)
+
+    def _record(self, step: Step, transcript: Transcript, ending: Ending) -> None:
+        transcript.close(ending.sign if ending.sign.kind is not Kind.ASLEEP else NO_SIGN)
+        step.record(transcript, ending)
+        self.position, self.ending, self.last_step = transcript.position, ending, step
+
+    def _learn(self, step: Step, stretch: Stretch, transcript: Transcript, ending: Ending) -> Learned:
+        learned, echo = self.prompts.learned, transcript.echo
+        if ending.is_at_prompt:
+            learned = self.prompts.after(ending.sign.shown)
+            # One line does not overturn what is known: a reply may equal its command, and an echo may be spoilt.
+            if echo and echo.command and step.typed and step.typed.text and not (stretch.is_asked or stretch.reply):
+                is_seen = echo.is_seen or echo.missing > 0
+                learned = replace(learned, echoes=is_seen if learned.echoes in (None, is_seen) else None)
+        if learned != self.prompts.learned or ending.sign.shown != self.prompts.learned.prompt:
+            self.prompts = prompts_of(self.line, learned)
+        return learned
+
+    def _reply_input(self, reply: Reply) -> tuple[Input, Reason]:
+        match reply:
+            case "wake":
+                return Input(keys=self.prompts.patterns.platform.wake[:-1], is_held=True), "wake"
+            case "enter" | "no_password":
+                return ENTER, "wake"
+            case "username":
+                return Input(self.line.settings.username or "", ENTER.keys), "username"
+            case "offer":
+                return Input("n", ENTER.keys), "offer"
+            case _:
+                return Input(keys=ENTER.keys, credential=reply), "password"

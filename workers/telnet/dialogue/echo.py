@@ -1,145 +1,198 @@
-"""Finding a command's echo, however the device wraps, scrolls, redraws or completes it, and if there is one."""
+"""Finding a command's echo, however the device wraps, interrupts, redraws or completes it, and if there is one."""
 
 import re
+from typing import Literal
 
 from keepline.protocol.rendering import render, without_styles
 from keepline.workers.telnet.dialogue.prompts import Prompts
 
-_MOST_LINES_BEFORE = 50
+# never: the device has been seen not to echo. exact: nothing says that it does, so a reply that merely resembles the
+# command is a reply. loose: it does, so the first line is the echo if it comes anywhere near.
+Trust = Literal["never", "exact", "loose"]
+
+_MOST_LINES = 50  # within which the echo is sought
+_TELLING_LENGTH = 16  # so many characters of a command do not come back by chance
+_UNSEEN = r"\^[@-_?]|[\s\x00-\x1f\x7f]"  # blanks, and control keys whether they are shown or not
+_SQUASHED = re.compile(_UNSEEN)
+_SEEN = re.compile(f"{_UNSEEN}|(.)")
 _EDITING = re.compile(r"[^\r]\r+[^\r]|\x08|\x1b\[\d*[DGH]")
 _NOT_PLAIN = re.compile(r"[^!-~]|\?")
 
 
-def _squashed(text: str) -> str:
-    return "".join(text.replace("^@", "").split()).casefold()
-
-
-def _offset(line: str, squashed_length: int) -> int:
-    """Where the line's first so many characters end, blanks not counted."""
-    ends = [at for at, character in enumerate(line, 1) if not character.isspace()]
-    return [0, *ends][: squashed_length + 1][-1]
+def squashed(text: str) -> str:
+    return _SQUASHED.sub("", text)
 
 
 class Echo:
-    """Takes the first lines after a command one at a time, for as long as it is `opening`."""
+    """Takes the first lines after a command, one at a time, for as long as it `is_open`."""
 
-    def __init__(self, command: str, prompts: Prompts, *, awaited: bool, at_prompt: bool = True) -> None:
+    def __init__(self, command: str, prompts: Prompts, trust: Trust, *, is_awaited: bool) -> None:
         self.command = command.strip()
-        self.opening = True
-        self.seen = False
-        self.aside: list[str] = []  # what came before the echo
+        self.is_open = True
+        self.is_seen = False
+        self.has_logs = False  # and nothing else has come since it was seen
         self._prompts = prompts
-        self._awaited = awaited and prompts.habits.echoes is not False
-        # Only then can a line that merely ends with the command be trusted: `Unknown command: bogus` is no echo.
-        self._expected = prompts.habits.echoes is True or not at_prompt
-        self._whole = self._rest = _squashed(command)
-        self._undecided: list[str] = []
-        self._between: list[str] = []  # those of them that are no part of the command
+        self._trust = trust
+        self._is_awaited = is_awaited and trust != "never"
+        self._whole = self._rest = squashed(command)
+        self._pieces: list[str] = []  # lines that are the start of the command, unless no more of it follows
+        self._lines = 0
+        self._has_output = False
+        self._owes_line_end = False
 
     @property
-    def overdue(self) -> bool:
+    def is_overdue(self) -> bool:
         """A prompt that comes before the echo may be an earlier command's."""
-        return self._awaited and not self.seen
+        return self._is_awaited and (self._owes_line_end or not self.is_seen)
 
-    def could_be(self, unfinished: str) -> bool:
-        return self.opening and not self.seen and self._rest.startswith(_squashed(unfinished))
+    @property
+    def has_pieces(self) -> bool:
+        return bool(self._pieces)
 
-    def take(self, raw: str) -> str:
-        """Returns whatever this line shows to be output."""
-        line = render(raw)
-        if self.seen:
-            self.opening = False
-            return "" if self._whole and self._follows_prompt(line) else line + "\n"  # a line editor drew it again
-        squashed = _squashed(line)
-        if squashed == self._rest or (squashed and self._is_mangled(raw, line, squashed)):
-            self._found()
-            return ""
-        self._undecided.append(line)
-        if squashed and self._rest.startswith(squashed):
-            self._rest = self._rest[len(squashed) :]
-            return ""
-        if self._take_apart(line, squashed):
-            return ""
-        if (not squashed or self._prompts.is_log(line)) and len(self._between) < _MOST_LINES_BEFORE:
-            self._between.append(line)
-            return ""
-        self._undecided.pop()
-        return self.give_up() + line + "\n"
+    @property
+    def missing(self) -> int:
+        """How many of the command's characters, blanks aside, a device that echoes the rest has left out."""
+        is_telling = self._trust == "loose" and len(self._whole) - len(self._rest) >= _TELLING_LENGTH
+        return len(self._rest) if is_telling and not self.is_seen else 0
 
-    def give_up(self) -> str:
-        """Ends the opening, and returns the lines that were held in vain."""
-        self.opening = False
-        if len(self._whole) - len(self._rest) >= 16:  # the device cut a long command short
-            self._found()
-        lines, self._undecided = self._undecided, []
-        if lines and not lines[0].strip():  # a device that does not echo may still answer Enter with a new line
-            del lines[0]
-        return "".join(line + "\n" for line in lines)
-
-    def find_late(self, text: str) -> tuple[int, int] | None:
-        """The echo's line, where the rest of an earlier command's output came first."""
-        if self.seen or not self.command or not self._awaited:
+    def still_to_come(self, unfinished: str) -> str | None:
+        """Of the command, if the unfinished line is a part of its echo."""
+        if not self.is_open or self._trust == "never":
             return None
-        at = 0
-        while (found := text.find(self.command + "\n", at)) >= 0:
-            start, at = text.rfind("\n", 0, found) + 1, found + len(self.command) + 1
-            if self._expected if start == found else self._is_prompt(text[start:found]):
-                self.seen = True
-                return start, at
+        rest, shown = self._aligned(unfinished)
+        if rest is None or (unfinished and not shown):
+            return None
+        return rest[len(piece) :] if self._starts(rest, piece := squashed(shown.removesuffix("^"))) else None
+
+    def leads(self, unfinished: str) -> bool:
+        """Whether the unfinished line starts with all that is left of the echo. A log message may be following."""
+        if not self.is_open or self._trust == "never":
+            return False
+        rest, shown = self._aligned(unfinished)
+        return bool(rest and squashed(shown).startswith(rest))
+
+    def take(self, raw: str, columns: int) -> tuple[str, bool]:
+        """The text that is no echo, and whether the echo ends here: all before it is then no output of the command."""
+        line = render(raw, columns)
+        self._lines += 1
+        self.is_open = self._lines < _MOST_LINES
+        if self._trust == "never":
+            self.is_open, self.is_seen = False, squashed(line) == self._whole
+            return (line + "\n" if squashed(line) else ""), False
+        rest, shown = self._aligned(line)
+        if rest is None:
+            return self._after_the_end(line), False
+        piece = squashed(shown)
+        if self._is_the_end(rest, piece, is_redrawn=shown != line):
+            self._owes_line_end = False
+            return "", self._end()
+        if piece and self._starts(rest, piece):
+            self._rest, self.is_seen = rest[len(piece) :], False
+            self._pieces.append(line + "\n")
+            return "", False
+        if shown != line and (not piece or (piece[0] != rest[0] and self._prompts.is_log(shown.lstrip()))):
+            return line + "\n", False  # a prompt, shown once more
+        return self._amid_other_text(raw, line, rest, shown)
+
+    def finish(self) -> str:
+        """Returns the lines that were held in vain."""
+        pieces, self._pieces = self._pieces, []
+        return "" if self.missing else "".join(pieces)
+
+    def _aligned(self, line: str) -> tuple[str | None, str]:
+        """What the line should go on with, and the line without a prompt: after one, the command is drawn anew."""
+        shown = self._prompts.after_prompt(line) if self._whole else None
+        if shown is not None and (not self.is_seen or (shown and self._whole.startswith(squashed(shown)))):
+            return self._whole, shown
+        return None if self.is_seen else self._rest, line
+
+    def _starts(self, rest: str, piece: str) -> bool:
+        """A secret comes back as stars."""
+        if "*" not in piece or self._trust != "loose" or len(piece) > len(rest):
+            return rest.startswith(piece)
+        return all(shown in (typed, "*") for shown, typed in zip(piece, rest, strict=False))
+
+    def _is_the_end(self, rest: str, piece: str, *, is_redrawn: bool) -> bool:
+        if self._has_output and not (is_redrawn or (self._trust == "loose" and piece)):
+            return False
+        # The key that asks for help is not always shown.
+        return self._starts(rest, piece) and rest[len(piece) :] in ("", "?")
+
+    def _end(self) -> bool:
+        self.is_seen, self.has_logs, self._pieces = True, False, []
+        return True
+
+    def _after_the_end(self, line: str) -> str:
+        """It stays open through log lines, after which a line editor may draw the command again."""
+        if self._owes_line_end and not line.strip():
+            self._owes_line_end = False
+            return ""
+        is_log = self._prompts.is_log(line)
+        self._owes_line_end &= is_log
+        self.has_logs = is_log or (self.has_logs and self._is_filler(line))
+        self.is_open &= is_log or self._is_filler(line)
+        return line + "\n"
+
+    def _amid_other_text(self, raw: str, line: str, rest: str, shown: str) -> tuple[str, bool]:
+        if self._is_filler(line):
+            # A device that does not echo may still answer Enter with a new line.
+            if self._lines == 1 and self._prompts.learned.echoes is None:
+                self._trust = "exact"
+            return ("" if self._lines == 1 else line + "\n"), False
+        if (log := self._take_log_apart(rest, shown)) is not None:
+            return log + "\n", not self._rest and self._end()
+        if self._trust == "loose" and not self._has_output:
+            if self._is_mangled(raw, shown, rest):
+                return "", self._end()
+            if (message := self._message_before(shown)) is not None:
+                return message + "\n", self._end()
+        self._has_output = True
+        self.is_open &= self._is_awaited
+        held = self.finish()
+        self._rest = self._rest if self.missing else self._whole
+        return held + line + "\n", False
+
+    def _is_filler(self, line: str) -> bool:
+        return not squashed(line) or self._prompts.patterns.preamble.fullmatch(line.strip()) is not None
+
+    def _take_log_apart(self, rest: str, line: str) -> str | None:
+        """The log message on a line that may have pieces of the echo before and behind it."""
+        ends = [0, *(match.end() for match in _SEEN.finditer(line) if match[1])]
+        piece = squashed(line)
+        typed = next((at for at, character in enumerate(piece) if rest[at : at + 1] != character), len(piece))
+        # The message may start with the very character that the command goes on with, and a sign is likelier its own.
+        counts = [typed, max(0, typed - 1)]
+        for count in (*(counts if piece[:typed][-1:].isalnum() else reversed(counts)), 0):
+            if self._prompts.is_log(log := line[ends[count] :].lstrip()):
+                break
+        else:
+            return None
+        if count:
+            self._pieces.append(line[: ends[count]] + "\n")
+        self._rest = rest[count:]
+        self._owes_line_end = not self._rest
+        is_begun = self._rest != self._whole or self._trust == "loose"
+        if self._rest and is_begun and squashed(log).endswith(self._rest):
+            log, self._rest = line[ends[count] : ends[-1 - len(self._rest)]].strip(), ""
+        return log
+
+    def _message_before(self, line: str) -> str | None:
+        """`Unknown command: bogus` ends with the command too, on a device that has stopped echoing."""
+        if self.command and line.rstrip().endswith(self.command) and not self._prompts.patterns.error.match(line):
+            return line.rstrip().removesuffix(self.command)
         return None
 
-    def _found(self) -> None:
-        self.seen = True
-        self.aside += self._between
-        self._undecided, self._between = [], []
-
-    def _take_apart(self, line: str, squashed: str) -> bool:
-        """Whether the line is a piece of the echo with a log message stuck to it, before or behind."""
-        rest, is_log = self._rest, self._prompts.is_log
-        if rest != self._whole and squashed.endswith(rest) and is_log(line):
-            self._between.append(line[: _offset(line, len(squashed) - len(rest))])
-            self._found()
+    def _is_mangled(self, raw: str, line: str, rest: str) -> bool:
+        piece, rest = squashed(line).casefold(), rest.casefold()
+        visible = piece.strip("$<>")
+        if not rest or piece == rest:
+            return bool(rest)
+        if _EDITING.search(without_styles(raw)) and (visible[:4] in rest or rest[-4:] in piece or rest[:4] in piece):
             return True
-        typed = next((at for at, character in enumerate(squashed) if rest[at : at + 1] != character), 0)
-        if self._expected and typed and is_log(log := line[_offset(line, typed) :].lstrip()):
-            self._rest = rest[typed:]
-            self._between.append(log)
+        if visible != piece and len(visible) >= _TELLING_LENGTH and visible in rest:  # scrolled sideways
             return True
-        return False
-
-    def _is_prompt(self, text: str) -> bool:
-        return self._prompts.is_known(text.strip()) or self._prompts.resemblance(text.strip()) is not None
-
-    def _follows_prompt(self, line: str) -> bool:
-        line = line.rstrip()
-        return line.endswith(self.command) and self._prompts.is_known(line[: -len(self.command)].strip())
-
-    def _is_mangled(self, raw: str, line: str, squashed: str) -> bool:
-        whole = self._whole
-        if not whole:
-            return False
-        if line.rstrip().endswith(self.command):
-            before = line.rstrip()[: -len(self.command)]
-            if self._is_prompt(before):
-                return True
-            if self._expected:
-                self._between.append(before)
-                return True
-        if len(squashed) == len(whole) and all(
-            shown in (typed, "*") for shown, typed in zip(squashed, whole, strict=True)
-        ):
+        if not rest.isascii() and piece.startswith(_NOT_PLAIN.split(rest)[0]):
             return True
-        if squashed + "?" == self._rest:  # the key that asks for help is not always shown
-            return True
-        visible = squashed.strip("$<>")
-        if _EDITING.search(without_styles(raw)) and (
-            visible[:4] in whole or whole[-4:] in squashed or whole[:4] in squashed
-        ):
-            return True
-        if visible != squashed and len(visible) >= 16 and visible in whole:  # scrolled sideways
-            return True
-        if not self.command.isascii() and self._expected and squashed.startswith(_NOT_PLAIN.split(whole)[0]):
-            return not self._rest.startswith(squashed)
         return self._is_completed(line)
 
     def _is_completed(self, line: str) -> bool:
@@ -149,23 +202,3 @@ class Echo:
             word == start or (word.startswith(start) and word.replace("-", "").isalpha())
             for word, start in zip(shown, typed, strict=True)
         )
-
-
-class ForgottenEcho(Echo):
-    """The echo of a command that an earlier call typed. At most its length is known."""
-
-    def __init__(self, prompts: Prompts, length: int | None) -> None:
-        super().__init__("", prompts, awaited=False)
-        self._length = length
-
-    def could_be(self, unfinished: str) -> bool:
-        return False
-
-    def take(self, raw: str) -> str:
-        self.opening = False
-        line = render(raw)
-        if self._length is None:
-            self.seen = self._prompts.leads(line) and self._prompts.with_log(line) is None
-        else:
-            self.seen = bool(self._prompts.habits.echoes) or len(line.strip()) in (0, self._length)
-        return "" if self.seen else line + "\n"

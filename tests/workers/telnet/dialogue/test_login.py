@@ -1,7 +1,7 @@
 import pytest
 
 from keepline.protocol.errors import ToolError
-from support.simulated_line import HANG_UP, KEY, SimulatedLine, cli, does, guarded, hidden, read_line
+from support.simulated_line import HANG_UP, KEY, WAKE, SimulatedLine, cli, does, guarded, hidden, read_line
 
 OPS = {"username": "ops", "password": "hunter2222"}
 TYPED = "ops\rhunter2222\r"
@@ -62,8 +62,8 @@ def test_each_wording_of_the_questions_is_answered(asks, cut):
         (lambda: after(b"login: ", *[KEY] * 5, b"\r\n", then=cli()), {"username": "root"}, "root\r"),
         (cli, OPS, ""),
         (cli, {}, ""),
-        (lambda: after(KEY, then=guarded(cli())), OPS, "\r" + TYPED),
-        (lambda: after(3, then=guarded(cli())), OPS, "\r" + TYPED),
+        (lambda: after(KEY, KEY, KEY, then=guarded(cli())), OPS, WAKE + TYPED),
+        (lambda: after(3, then=guarded(cli())), OPS, WAKE + TYPED),
         (lambda: after(b"Press any key to continue", KEY, b"\r\n", then=guarded(cli())), OPS, "\r" + TYPED),
         (lambda: guarded(after(12, then=cli())), OPS, TYPED),
         (lambda: guarded(after(b"Terms\r\n--More--", KEY, b"\r\x1b[K", then=cli())), OPS, TYPED + " "),
@@ -124,8 +124,8 @@ def test_a_banner_with_no_line_end_may_run_into_the_prompt(platform):
 
 def test_a_silent_console_behind_the_greeting_of_ser2net_is_woken():
     greeting = b"\r\nser2net port telnet,7001 device serialdev, /dev/ttyS0 [115200N81] (Debian GNU/Linux)\r\n\r\n"
-    line = SimulatedLine(after(greeting, KEY, then=guarded(cli())), **OPS)
-    assert (line.log_in().prompt, line.typed) == ("r1#", "\r" + TYPED)
+    line = SimulatedLine(after(greeting, KEY, KEY, KEY, then=guarded(cli())), **OPS)
+    assert (line.log_in().prompt, line.typed) == ("r1#", WAKE + TYPED)
 
 
 def test_a_console_behind_a_banner_is_woken_on_request():
@@ -154,7 +154,7 @@ def test_a_rejected_password_is_typed_once(refusal):
         (does(b"All lines busy\r\n", HANG_UP), OPS, "login_failed", "All lines busy", ""),
         (lambda: guarded(does(HANG_UP)()), OPS, "login_failed", "connection ended", TYPED),
         (does(b"Hello\r\n"), OPS, "timeout", "Hello", ""),
-        (does(), OPS, "timeout", "said nothing", "\r"),
+        (does(), OPS, "timeout", "said nothing", WAKE),
         (lambda: guarded(cli()), {"password": "hunter2222"}, "login_failed", "asks for a user name", ""),
         (lambda: guarded(cli()), {"username": "ops"}, "login_failed", "asks for a password", "ops\r"),
         (lambda: guarded(does(b"New password: ")()), OPS, "login_failed", "New password", TYPED),

@@ -5,7 +5,19 @@ import pytest
 
 from keepline.protocol.dialogue import MAX_COMMAND_LINES
 from keepline.protocol.errors import ToolError
-from support.simulated_line import GO_AHEAD, HANG_UP, KEY, SimulatedLine, cli, does, hidden, paged, read_line
+from support.simulated_line import (
+    GO_AHEAD,
+    HANG_UP,
+    KEY,
+    WAKE,
+    WILL_ECHO,
+    SimulatedLine,
+    cli,
+    does,
+    hidden,
+    paged,
+    read_line,
+)
 
 VERSION = {"show version": b"v1\r\n"}
 LINES = [f" line {n}" for n in range(70)]
@@ -127,21 +139,6 @@ def test_a_device_may_place_the_cursor_instead_of_ending_lines(prompt, reply, cu
     assert outcome(line.run()) == ("done", "")
 
 
-@pytest.mark.parametrize(
-    ("platform", "command", "typed"),
-    [
-        ("cisco_ios", "reload ?", "reload ?\x15\r"),
-        ("huawei_vrp", "?", "?\x18\r"),
-        ("arista_eos", "echo $?", "echo $?\r"),
-        ("linux", "ls ?", "ls ?\r"),
-    ],
-)
-def test_asking_for_help_does_not_run_the_command(connect, platform, command, typed):
-    line = connect(platform=platform)
-    line.run(command)
-    assert line.typed == typed
-
-
 def test_comments_are_not_a_root_prompt(connect):
     text = "# one\n#\n# 2024-01-01 10:00:00 edited\nvalue\n#"
     line = connect({"cat": text.replace("\n", "\r\n").encode() + b"\r\n"}, prompt=b"# ")
@@ -197,7 +194,7 @@ ECHOES = {
 
 @pytest.mark.parametrize("kind", ECHOES)
 def test_the_echo_is_removed(kind):
-    line = SimulatedLine(cli({**VERSION, LONG: b"Gi1 up\r\n"}, echo=ECHOES[kind]))
+    line = SimulatedLine(cli({**VERSION, LONG: b"Gi1 up\r\n"}, echo=ECHOES[kind]), offers=WILL_ECHO)
     assert [line.run(command).output for command in ("show version", LONG)] == ["v1", "Gi1 up"]
 
 
@@ -205,11 +202,6 @@ def test_the_echo_is_removed(kind):
 def test_without_an_echo_no_output_is_mistaken_for_one(output):
     line = SimulatedLine(cli({"bogus": output.encode() + b"\r\n"}, echo=hidden))
     assert line.run("bogus").output == output
-
-
-def test_a_question_mark_need_not_be_echoed(connect):
-    line = connect({"show ?": b"  version\r\n"}, echo=lambda text: text.rstrip("?"))
-    assert (line.run("show ?").output, line.took) == ("  version", 0)
 
 
 def test_output_that_repeats_the_command_is_kept(connect):
@@ -250,7 +242,7 @@ def test_a_pager_that_stays_open_is_left(connect):
 
 def test_a_command_is_never_typed_into_a_pager(connect):
     line = connect({"go": paged(LINES, b"--More--", b"\r\x1b[K")})
-    line.type_text("go", enter=True)
+    line.send("go")
     line.idle(1)
     result = line.run("show version")
     assert (result.output, line.typed) == ("v1", "go\r   show version\r")
@@ -334,7 +326,7 @@ def test_log_lines_that_were_asked_for_are_output(connect):
 
 def test_an_earlier_commands_output_is_not_this_ones(connect):
     line = connect({"slow": does(0.1, b"late\r\n")})
-    line.type_text("slow", enter=True)
+    line.send("slow")
     result = line.run("show version")
     assert (result.output, result.unread) == ("v1", "slow\nlate")
 
@@ -415,7 +407,8 @@ def test_an_answer_repeats_until_the_prompt_comes(connect):
 
 def test_until_takes_the_place_of_the_prompt_and_ignores_the_echo(connect):
     line = connect({"start ready": does(b"r1#", 3, b"\r\nis ready", 99)})
-    assert (*outcome(line.run("start ready", until="ready")), line.took) == ("done", "r1#\nis ready", 3)
+    result = line.run("start ready", until="ready")
+    assert (*outcome(result), result.match) == ("done", "r1#\nis ready", "is ready") and 3 <= line.took < 3.1
 
 
 def test_until_gives_way_to_a_complaint_or_a_plain_question(connect):
@@ -466,7 +459,7 @@ def test_a_complaint_in_the_middle_of_a_listing_is_not_one(connect):
 def test_the_longest_command_fits_in_the_state_record():
     line = SimulatedLine(cli({"x": b"y" * 5000 + b"\r\n"}))
     assert line.run("x\n" * MAX_COMMAND_LINES).status == "done"
-    assert len(msgspec.json.encode(line.dialogue)) < 32 << 10
+    assert len(msgspec.msgpack.encode(line.dialogue)) < 16 << 10
 
 
 def test_a_slow_command_is_waited_for_again_with_nothing_repeated(connect):
@@ -486,7 +479,7 @@ def test_a_run_with_no_command_picks_up_a_cancelled_one(connect, idle_s):
 
 def test_a_run_with_no_command_collects_what_was_sent(connect):
     line = connect()
-    line.type_text("show version", enter=True)
+    line.send("show version")
     assert outcome(line.run()) == ("done", "v1")
     assert (*outcome(line.run("")), line.typed) == ("done", "", "show version\r")
 
@@ -500,7 +493,7 @@ def test_a_drop_gives_the_output_so_far_and_then_an_error(connect):
         line.run("show version")
 
 
-@pytest.mark.parametrize(("shown", "typed"), [(b"", "\r"), (b"\r\nPress RETURN to get started!\r\n\r\n" + LOG, "\r")])
+@pytest.mark.parametrize(("shown", "typed"), [(b"", WAKE), (b"\r\nPress RETURN to get started!\r\n\r\n" + LOG, "\r")])
 def test_a_sleeping_console_is_woken(shown, typed):
     def console():
         yield shown

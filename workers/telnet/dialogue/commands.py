@@ -1,0 +1,238 @@
+"""The steps of a run that type its lines, and ask for their exit codes."""
+
+import re
+from dataclasses import dataclass, field
+
+from keepline.protocol.dialogue import Answer, LineWarning, Run
+from keepline.workers.telnet.dialogue.checkpoint import Findings
+from keepline.workers.telnet.dialogue.conversation import Conversation, Ending, Look, Step
+from keepline.workers.telnet.dialogue.echo import Echo
+from keepline.workers.telnet.dialogue.excerpt import Excerpt
+from keepline.workers.telnet.dialogue.held_line import HeldLine, cut_short, must_hold
+from keepline.workers.telnet.dialogue.login import Authenticate
+from keepline.workers.telnet.dialogue.state import ASKING, QUESTIONS, Certainty, Kind
+from keepline.workers.telnet.dialogue.transcript import Transcript
+from keepline.workers.telnet.dialogue.triggers import Answers, Cue, Moment, Until, in_silence, turn_page
+from keepline.workers.telnet.dialogue.typist import ENTER, Input
+from keepline.workers.telnet.dialogue.verdict import Verdict
+
+_EXIT_CODE = re.compile(r"exit=(\d{1,10})")
+_MOST_WARNINGS = 200
+
+
+@dataclass
+class Job:
+    """What the steps of one run share: its compiled arguments, and its result so far."""
+
+    request: Run
+    until: re.Pattern[str] | None
+    fail_on: re.Pattern[str] | None
+    answers: list[tuple[re.Pattern[str], Answer]]
+    output: Excerpt
+    unread: Excerpt
+    warnings: list[LineWarning] = field(default_factory=list)
+    start: int | None = None  # of the first line's answer
+
+    def set_aside(self, texts: list[str]) -> None:
+        for text in texts:
+            self.unread.add_paragraph(text.strip("\n").rstrip())
+
+
+def answering(job: Job, talk: Conversation, transcript: Transcript) -> Answers | None:
+    if not job.answers:
+        return None
+    answers = Answers(job.answers, transcript)
+    if talk.checkpoint.answered_at > transcript.position:  # the last worker's doing
+        transcript.advance(talk.checkpoint.answered_at)
+        answers.spend(transcript)
+    return answers
+
+
+class Command(Step):
+    """A line or a key, and the device's answer. With neither, the answer to what was typed before."""
+
+    def __init__(self, talk: Conversation, job: Job, typed: Input | None, number: int, *, is_last: bool) -> None:
+        super().__init__(talk)
+        self.typed, self.number = typed, number
+        self.text = typed.text if typed else talk.checkpoint.command
+        self._job = job
+        self._own_until = job.until if is_last else None
+        self._gives_way_to_login = is_last and job.request.login
+        self._until: Until | None = None
+        self._verdict: Verdict
+
+    def is_due(self) -> bool:
+        return not self._gives_way_to_login or self.talk.checkpoint.has_logged_in
+
+    def begin(self) -> None:
+        talk, typed = self.talk, self.typed
+        if typed is None:
+            return
+        platform, is_at_prompt = talk.prompts.patterns.platform, talk.device.place is Kind.PROMPT
+        if typed == ENTER and self._job.request.key is None and is_at_prompt and platform.enter_repeats:
+            typed = Input(" ", ENTER.keys)
+        elif talk.device.place not in QUESTIONS and not typed.is_secret and must_hold(talk.prompts, typed.text):
+            typed = Input(typed.text, is_held=True)
+        if self.text.strip():
+            talk.checkpoint.exit_code = None
+        talk.type(typed, "command")
+
+    def earlier_echo(self) -> Echo:
+        return self.talk.echo_of(Input(self.text), is_awaited=False)
+
+    def open(self, transcript: Transcript) -> None:
+        self._job.start = self.talk.position if self._job.start is None else self._job.start
+        self._verdict = self._new_verdict(self.talk.findings, is_whole=transcript.unread_from == 0)
+        transcript.on_output = self._verdict.see
+
+    def looks(self, transcript: Transcript) -> list[Look]:
+        looks: list[Look] = []
+        if self.talk.device.is_holding and self.text and transcript.echo:
+            looks.append(HeldLine(transcript.echo, may_enter=self.typed is not None).cue)
+        if answers := answering(self._job, self.talk, transcript):
+            looks.append(answers.cue)
+        if pattern := self._own_until or self.talk.until:
+            unfinished = Certainty.NEARLY_SURE if self._own_until else Certainty.LIKELY
+            self._until = Until(pattern, transcript.unread_from, unfinished)
+            looks.append(self._until.cue)
+        return [*looks, turn_page, *([answers.repeat] if answers else []), self.expect]
+
+    def expect(self, moment: Moment) -> Cue | None:
+        sign, cue = moment.sign, None
+        if not moment.has_heard:  # an old prompt: a `telnet_send` may be on its way
+            sign = sign.at_most(Certainty.LIKELY)
+        if not self._until:
+            cue = (
+                None
+                if sign.kind is Kind.OUTPUT
+                else moment.cue(sign if self.typed else sign.at_most(moment.device.certainty))
+            )
+        # A plain question, or a refusal and the prompt, shows that the awaited text will not come.
+        elif sign.kind in QUESTIONS:
+            cue = moment.cue(sign.at_most(Certainty.POSSIBLE))
+        elif sign.is_known and self._has_failed(moment.transcript):
+            cue = moment.cue(sign.at_most(Certainty.LIKELY))
+        quiet_s = self._job.request.quiet_s or (None if self._own_until else self.talk.quiet_s)
+        silence = in_silence(moment, quiet_s)
+        return cue._replace(at=min(cue.at, silence.at)) if cue and silence else cue or silence
+
+    def record(self, transcript: Transcript, ending: Ending) -> None:
+        job, output = self._job, transcript.text()
+        if (key := job.request.key) and key.startswith("ctrl-"):  # shown where the next text goes on the same line
+            output = output.removeprefix(f"^{key[-1].upper()}")
+        job.output.add_paragraph(output, overflowed=transcript.output.overflowed)
+        job.set_aside(transcript.aside)
+        if self._verdict.remarks and not self._verdict.findings.complaint and len(job.warnings) < _MOST_WARNINGS:
+            job.warnings.append(LineWarning(self.number, self._verdict.remarks))
+
+    def goes_on(self, transcript: Transcript, ending: Ending) -> bool:
+        checkpoint, failure = self.talk.checkpoint, self._verdict.findings.failure
+        is_finished = ending.cause != "timeout"
+        self.talk.device.is_running |= not is_finished and self.talk.device.place is not Kind.PROMPT
+        if failure is None and is_finished and transcript.echo and transcript.echo.missing and self.typed:
+            failure = cut_short(self.text, "and may have run what was left")
+        has_exit_code = self.has_exit_code(ending)
+        is_left_to_it = has_exit_code or (
+            self._job.request.check_exit and (not is_finished or ending.sign.kind in ASKING)
+        )
+        checkpoint.error = (
+            failure if failure is not None or is_left_to_it else self._verdict.complaint(is_finished=is_finished)
+        )
+        checkpoint.match = self._until.line if self._until and ending.cause == "until" else None
+        is_done = ending.is_at_prompt or ending.cause in ("until", "quiet")
+        return has_exit_code or (is_done and checkpoint.error is None)
+
+    def has_exit_code(self, ending: Ending) -> bool:
+        """Amid a statement, or in a program that the line has started, the question would be taken for input."""
+        mode, checkpoint = self.talk.prompts.learned.mode, self.talk.checkpoint
+        has_run = "erase" not in checkpoint.fired and self.typed != ENTER
+        is_at_shell = mode == "shell" or (ending.sign.is_known and mode != "continuation")
+        return (
+            self._job.request.check_exit
+            and ending.is_at_prompt
+            and is_at_shell
+            and (has_run or not self._job.request.command)
+        )
+
+    def _new_verdict(self, findings: Findings, *, is_whole: bool) -> Verdict:
+        return Verdict(self.talk.prompts, findings, self._job.fail_on, self.text, is_whole=is_whole)
+
+    def _has_failed(self, transcript: Transcript) -> bool:
+        verdict = self._new_verdict(Findings(), is_whole=True)
+        verdict.see(transcript.text_from(transcript.unread_from)[1])
+        found = self._verdict.findings
+        return bool(verdict.complaint(is_finished=True) or found.complaint) or (
+            verdict.findings.failure,
+            found.failure,
+        ) != (None, None)
+
+
+class ExitCode(Step):
+    """Asks the shell how the line before has ended. With no `command`, an earlier call has asked."""
+
+    reason = "exit code"
+
+    def __init__(self, talk: Conversation, job: Job, command: Command | None) -> None:
+        super().__init__(talk)
+        self._job = job
+        self._command = command
+        self._code: int | None = None
+        if command:
+            self.typed, self.number = Input(talk.prompts.patterns.platform.exit_command, ENTER.keys), command.number
+
+    def is_due(self) -> bool:
+        return self._command is None or self._command.has_exit_code(self.talk.ending)
+
+    def earlier_echo(self) -> Echo:
+        return self.talk.echo_of(Input(self.talk.checkpoint.command), is_awaited=False)
+
+    def expect(self, moment: Moment) -> Cue | None:
+        if found := _EXIT_CODE.search(moment.transcript.text_from(0)[1]):
+            self._code = int(found[1])
+        return super().expect(moment)
+
+    def record(self, transcript: Transcript, ending: Ending) -> None:
+        self._job.set_aside([_EXIT_CODE.sub("", transcript.text(), count=1), *transcript.aside])
+
+    def goes_on(self, transcript: Transcript, ending: Ending) -> bool:
+        checkpoint = self.talk.checkpoint
+        checkpoint.exit_code = self._code
+        if checkpoint.error is None and self._code:
+            checkpoint.error = f"exit code {self._code}"
+        elif checkpoint.error is None and self._code is None and ending.is_at_prompt:
+            checkpoint.error = "the line has run, but the device gave no exit code; check_exit needs a shell or U-Boot"
+        return ending.is_at_prompt and checkpoint.error is None
+
+
+class CommandThenLogin(Authenticate):
+    """A run's last line or key, after which the device asks for a login."""
+
+    reason = "command"
+
+    def __init__(self, talk: Conversation, job: Job, typed: Input | None, number: int) -> None:
+        super().__init__(talk, job.output)
+        self.typed, self.number = typed, number
+        self._job = job
+
+    def is_due(self) -> bool:
+        return not self.talk.checkpoint.has_logged_in
+
+    def open(self, transcript: Transcript) -> None:
+        self._job.start = self.talk.position if self._job.start is None else self._job.start
+        transcript.on_output = Verdict(self.talk.prompts, self.talk.findings, self._job.fail_on, "", is_whole=False).see
+
+    def looks(self, transcript: Transcript) -> list[Look]:
+        answers, (*others, expect) = answering(self._job, self.talk, transcript), super().looks(transcript)
+        return [answers.cue, *others, answers.repeat, expect] if answers else [*others, expect]
+
+    def goes_on(self, transcript: Transcript, ending: Ending) -> bool:
+        goes_on, checkpoint = super().goes_on(transcript, ending), self.talk.checkpoint
+        checkpoint.error = checkpoint.error or self.talk.findings.failure
+        return goes_on
+
+
+class LoginFirst(Authenticate):
+    """Where the login question shows already, it is answered before the run's lines."""
+
+    def is_due(self) -> bool:
+        return self.talk.device.place in (Kind.USERNAME, Kind.PASSWORD)
