@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from keepline.protocol.fields import Arguments, MaxBytes, QuietSeconds, Result
+from keepline.protocol.fields import Arguments, MaxBytes, Pattern, QuietSeconds, Result
 from keepline.protocol.keys import KEYS_IN_WORDS, key_name
 
 # Both bound the record of a run in progress, which must fit in the session's shared memory.
@@ -30,7 +30,7 @@ def check_secret(command: str | None) -> None:
 
 
 class Answer(Arguments):
-    expect: Annotated[str, Meta(description="A regular expression, sought in the output.")]
+    expect: Annotated[Pattern, Meta(description="A regular expression, sought in the output.")]
     send: Annotated[str | None, Meta(description="Text to type, followed by Enter.")] = None
     key: Annotated[str | None, Meta(description="One key to press, in place of send.")] = None
     repeat_s: Annotated[
@@ -58,21 +58,24 @@ class Run(Arguments):
     command: Annotated[str | None, Meta(description="One or more lines. Leave it out to keep waiting.")] = None
     key: Annotated[str | None, Meta(description=f"One key, in place of command: {KEYS_IN_WORDS}.")] = None
     timeout_s: Annotated[float, Meta(ge=0, description="Longest wait, for all lines together.")] = 30
-    until: Annotated[str | None, Meta(description="A regular expression to wait for, in place of the prompt.")] = None
+    until: Annotated[
+        Pattern | None,
+        Meta(description="A regular expression to wait for, in place of the prompt."),
+    ] = None
     answers: Annotated[
         list[Answer] | None,
         Meta(description="Replies, each given once, where its expect matches; never at the prompt."),
     ] = None
     quiet_s: Annotated[QuietSeconds | None, Meta(description="Silence that ends an answer with no prompt.")] = None
     fail_on: Annotated[
-        str | None, Meta(description="A regular expression; a line of output that has it is an error.")
+        Pattern | None, Meta(description="A regular expression; a line of output that has it is an error.")
     ] = None
     check_exit: Annotated[bool, Meta(description="On a shell or U-Boot, let each line's exit_code decide.")] = False
     secret: Annotated[bool, Meta(description="The command is a password: keep it out of logs and output.")] = False
     login: Annotated[bool, Meta(description="Wait for the login question and give the session's credentials.")] = False
     platform: Annotated[str | None, Meta(description="The kind of device from now on, such as linux.")] = None
     prompt: Annotated[
-        str | None, Meta(description="A regular expression for the prompt from now on. Rarely needed.")
+        Pattern | None, Meta(description="A regular expression for the prompt from now on. Rarely needed.")
     ] = None
     parse: Annotated[bool, Meta(description="Also return the output as objects: JSON, or by a template.")] = False
     max_bytes: MaxBytes = 50_000

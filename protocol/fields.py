@@ -17,5 +17,9 @@ class Result(Struct, omit_defaults=True):
     """A field with a default is left out when it has nothing to say."""
 
 
+# For every regular expression of a caller's. It bounds the time to compile one, and the room to store it.
+MAX_PATTERN_CHARACTERS = 1000
+
+Pattern = Annotated[str, Meta(max_length=MAX_PATTERN_CHARACTERS)]
 MaxBytes = Annotated[int, Meta(ge=1, description="Most bytes to return.")]
 QuietSeconds = Annotated[float, Meta(ge=0.01, le=3600)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from keepline.protocol.dialogue import MAX_ANSWERS, Answer, LineWarning, Status
-from keepline.protocol.fields import Arguments, Result
+from keepline.protocol.fields import Arguments, Pattern, Result
 from keepline.protocol.patterns import check_pattern
 
 MAX_COMMANDS = 1000
@@ -32,7 +32,7 @@ class FleetRun(Arguments):
         Meta(description="Replies to questions, as in telnet_run, for every command."),
     ] = None
     fail_on: Annotated[
-        str | None, Meta(description="A regular expression; a line of output that has it is an error.")
+        Pattern | None, Meta(description="A regular expression; a line of output that has it is an error.")
     ] = None
     check_exit: Annotated[bool, Meta(description="On a shell or U-Boot, let each line's exit_code decide.")] = False
     concurrency: Annotated[int, Meta(ge=1, description="Most devices at a time.")] = 50

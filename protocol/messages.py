@@ -84,7 +84,7 @@ FromWorker = Reply | Failure | Progress | Committing | Dropped | Notice
 
 
 class Fork(Struct):
-    """Asks the spawner for a worker, and gets its pid. With it come the worker's pipe, descriptors and lifeline."""
+    """Asks the spawner for a worker, and gets its pid. With it come the worker's pipe and descriptors."""
 
     kind: WorkerKind
     outlives_supervisor: bool

@@ -2,14 +2,10 @@
 
 import re
 
-_LONGEST_PATTERN = 1000  # which bounds the time to compile it
-
 
 def check_pattern(pattern: str | None, argument: str) -> None:
     if pattern is None:
         return
-    if len(pattern) > _LONGEST_PATTERN:
-        raise ValueError(f"{argument} may have at most {_LONGEST_PATTERN} characters")
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:

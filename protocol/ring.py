@@ -63,9 +63,9 @@ class Ring:
     typing_request = _Word(21)  # no later request has had a byte reach the device
     sent_bytes = _Word(22)
 
-    def __init__(self, descriptor: int) -> None:
-        """The descriptor stays the caller's to close."""
-        self._memory = mmap.mmap(descriptor, 0)
+    def __init__(self, memory: int | mmap.mmap) -> None:
+        """A descriptor stays the caller's to close. A mapping is taken over."""
+        self._memory = mmap.mmap(memory, 0) if isinstance(memory, int) else memory
         self.words = memoryview(self._memory)[:_HEADER_BYTES].cast("Q")
         magic, version = self.words[_MAGIC_WORD], self.words[_VERSION]
         if (magic, version) != (_MAGIC, FORMAT_VERSION):

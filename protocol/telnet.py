@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from keepline.protocol.charsets import codec_name
 from keepline.protocol.dialogue import check_secret
-from keepline.protocol.fields import Arguments, QuietSeconds, Result
+from keepline.protocol.fields import Arguments, Pattern, QuietSeconds, Result
 from keepline.protocol.keys import KEYS_IN_WORDS, key_name
 from keepline.protocol.patterns import check_pattern
 from keepline.protocol.platforms import Newline
@@ -41,11 +41,11 @@ class Connect(Arguments):
     login_timeout_s: Annotated[_Seconds, Meta(description="Time to log in.")] = 20
     platform: Annotated[str | None, Meta(description="Kind of device, such as linux or cisco_ios.")] = None
     prompt: Annotated[
-        Annotated[str, Meta(max_length=1000)] | None,
+        Pattern | None,
         Meta(description="Regular expression for the prompt, if it is not learned."),
     ] = None
     until: Annotated[
-        Annotated[str, Meta(max_length=1000)] | None,
+        Pattern | None,
         Meta(description="Regular expression that ends every answer, if there is no prompt."),
     ] = None
     quiet_s: Annotated[QuietSeconds | None, Meta(description="Silence that ends an answer with no prompt.")] = None
@@ -145,7 +145,7 @@ class Read(Arguments):
 
     session_id: SessionId
     wait_s: Annotated[float, Meta(ge=0, description="How long to wait for data, or for `until`.")] = 0
-    until: Annotated[str | None, Meta(description="Regular expression to wait for.")] = None
+    until: Annotated[Pattern | None, Meta(description="Regular expression to wait for.")] = None
     format: Annotated[
         Literal["raw", "base64", "text", "screen"],
         Meta(

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from keepline.protocol.fields import Arguments, MaxBytes, Result
+from keepline.protocol.fields import Arguments, MaxBytes, Pattern, Result
 
 _Position = Meta(ge=-(2**53), le=2**53)
 
@@ -27,7 +27,7 @@ class History(Arguments):
         Meta(description="Byte position to stop before; negative counts from the end. Default: the newest."),
     ] = None
     grep: Annotated[
-        str | None, Meta(description="Keep only the lines that match this regular expression; (?i) ignores case.")
+        Pattern | None, Meta(description="Keep only the lines that match this regular expression; (?i) ignores case.")
     ] = None
     context: Annotated[int, Meta(ge=0, le=1000, description="Lines to show before and after each match of grep.")] = 0
     max_bytes: MaxBytes = 50_000

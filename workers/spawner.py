@@ -54,19 +54,19 @@ def main(pipe: int, lifeline: int) -> None:
             else:
                 if not pid:
                     supervisor.socket.close()
-                    os.close(lifeline)
-                    _become_worker(order, supervisor.descriptors)
+                    _become_worker(order, supervisor.descriptors, lifeline)
                 answer = reply(request.id, pid)
             supervisor.close_descriptors()  # first: while a copy of its pipe is open, a worker's death cannot be seen
             supervisor.send(answer)
 
 
-def _become_worker(order: Fork, descriptors: list[int]) -> NoReturn:
+def _become_worker(order: Fork, descriptors: list[int], lifeline: int) -> NoReturn:
     status = 1
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        if not order.outlives_supervisor:
-            _hold(descriptors.pop())
+        if order.outlives_supervisor:
+            os.setpgid(0, 0)
+            os.close(lifeline)
         _MAINS[order.kind](Pipe(descriptors[0]), descriptors[1:])
         status = 0
     except BaseException:
@@ -76,13 +76,15 @@ def _become_worker(order: Fork, descriptors: list[int]) -> NoReturn:
 
 
 def _hold(lifeline: int) -> None:
-    """Has the kernel kill this process, even a spinning or stopped one, when the supervisor's end closes."""
+    """Has the kernel kill this process group, even what spins or is stopped, when the supervisor's end closes."""
     if hasattr(fcntl, "F_SETSIG"):  # elsewhere a worker ends when it next reads its pipe
         fcntl.fcntl(lifeline, fcntl.F_SETPIPE_SZ, 1)  # a user's pipes share one allowance, and this one carries nothing
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    if select.select([lifeline], [], [], 0)[0]:  # it closed before the signal was armed
+    poller = select.poll()  # `select` refuses a descriptor past 1,023
+    poller.register(lifeline, select.POLLIN)
+    if poller.poll(0):  # it closed before the signal was armed
         os._exit(0)
 
 

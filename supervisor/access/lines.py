@@ -1,10 +1,9 @@
 """A role's `commands` and `confirm`, applied to every way of typing."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from keepline.protocol.dialogue import Answer, command_lines
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.config.keys import Role
 
@@ -40,44 +39,59 @@ def login_input(username: str | None) -> Input:
     return Input(is_entered=False, key=f"{_LOGIN} as {username}" if username else _LOGIN)
 
 
-def inputs_of(command: str | None, key: str | None = None, *, enter: bool = True) -> list[Input]:
-    if key == "enter":
-        return [Input()]
-    if key is not None:  # one that types a character has it as its text, to be masked like any other
-        return [Input(key, False) if len(key) == 1 else Input(" " if key == "space" else "", False, key)]
-    if command is None:
-        return []
-    *whole, last = command_lines(command + "\0")
-    last = last.removesuffix("\0")
-    return [*map(Input, whole), *([Input(last, enter)] if last or enter else [])]
+class Lines:
+    """Text to type, or one key. It is split only as it is read, since a send may have millions of lines."""
+
+    def __init__(self, command: str | None = None, key: str | None = None, *, enter: bool = True) -> None:
+        if key == "enter":
+            command, key, enter = "", None, True
+        self._key = key
+        # Every line that is entered ends in a line feed.
+        self.text = "" if key or command is None else command.replace("\r\n", "\n").replace("\r", "\n") + "\n" * enter
+
+    @classmethod
+    def of_runs(cls, commands: Iterable[str]) -> "Lines":
+        """A run enters each line once, whether or not the last has a line end."""
+        texts = (cls(command, enter=not command.endswith(("\r", "\n"))).text for command in commands if command)
+        return cls("".join(texts), enter=False)
+
+    def __iter__(self) -> Iterator[Input]:
+        if key := self._key:  # one that types a character has it as its text, to be masked like any other
+            yield Input(key, False) if len(key) == 1 else Input(" " if key == "space" else "", False, key)
+        start = 0
+        while (end := self.text.find("\n", start)) >= 0:
+            yield Input(self.text[start:end])
+            start = end + 1
+        if start < len(self.text):
+            yield Input(self.text[start:], False)
+
+    def last_two(self) -> list[Input]:
+        if (end := self.text.rfind("\n", 0, -1)) < 0:
+            return list(self)
+        return list(Lines(self.text[self.text.rfind("\n", 0, end) + 1 :], enter=False))
 
 
-def inputs_of_run(command: str | None, key: str | None, answers: Iterable[Answer] | None) -> list[Input]:
-    typed = inputs_of(None, key) if key else [*map(Input, command_lines(command or ""))]
-    return [*typed, *(entry for answer in answers or () for entry in inputs_of(answer.send, answer.key))]
+def has_rules(roles: Sequence[Role]) -> bool:
+    return any(role.commands is not None or role.confirm for role in roles)
 
 
-def needing_a_yes(roles: Sequence[Role], inputs: Sequence[Input], encoding: str, *, half_typed: bool) -> list[Input]:
-    """The inputs that a person must confirm. Raises `denied` if `commands` forbids any."""
+def judge(roles: Sequence[Role], inputs: Iterable[Input], encoding: str, *, half_typed: bool) -> Iterator[bool]:
+    """Whether a person must confirm each input. Raises `denied` on coming to one that `commands` forbids."""
+    if not has_rules(roles):
+        return
     allowlists = [role.commands for role in roles if role.commands is not None]
-    if not allowlists and not any(role.confirm for role in roles):
-        return []
-    doubtful = []
     for number, entry in enumerate(inputs, 1):
         if entry.key == "ctrl-c" or (entry == EXIT_CHECK and not half_typed):
-            continue
-        # What the device will make of these cannot be known from the text.
-        if reason := _why_opaque(entry, encoding, half_typed):
+            yield False
+        elif reason := _why_opaque(entry, encoding, half_typed):  # its text does not say what the device will do
             if allowlists:
                 raise ToolError("denied", f"this role may type only whole, plain lines, and {reason}")
-            doubtful.append(entry)
-            continue
-        for allowlist in allowlists:
-            if not any(re.fullmatch(pattern, entry.text) for pattern in allowlist):
-                raise _outside(allowlist, entry, number)
-        if confirm_rule(roles, entry.text) is not None:
-            doubtful.append(entry)
-    return doubtful
+            yield True
+        else:
+            for allowlist in allowlists:
+                if not any(re.fullmatch(pattern, entry.text) for pattern in allowlist):
+                    raise _outside(allowlist, entry, number)
+            yield confirm_rule(roles, entry.text) is not None
 
 
 def confirm_rule(roles: Sequence[Role], line: str) -> str | None:

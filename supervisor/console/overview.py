@@ -9,7 +9,8 @@ from msgspec import Meta, Struct, structs
 
 from keepline.protocol.status import Status
 from keepline.supervisor.console.page import Page
-from keepline.supervisor.sessions.session import Phase, Session
+from keepline.supervisor.sessions.phases import Phase
+from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.sessions import summary_of, visible_sessions
 from keepline.supervisor.tools.status import server_status
 

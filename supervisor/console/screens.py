@@ -12,7 +12,6 @@ from keepline.supervisor.console.page import Page
 from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.reading import draw_screen, wait_for_output
 from keepline.supervisor.tools.sessions import look_up
-from keepline.supervisor.tools.typed_text import is_at_password_prompt
 
 _FRAME_S = 0.05
 _LOOK_AGAIN_S = 1
@@ -54,5 +53,5 @@ async def _draw(page: Page, session: Session, position: int) -> None:
         if not session.is_closed:
             await page.tell("refusal", error.as_object())
         return
-    is_secret = is_at_password_prompt(session, page.core.config.platforms)
+    is_secret = not session.is_closed and session.guard.is_at_password_prompt()
     await page.show("screen", {"lines": screen.lines, "cursor": screen.cursor, "asks_for_password": is_secret})

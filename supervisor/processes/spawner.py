@@ -5,6 +5,7 @@ import itertools
 import os
 import socket
 from collections.abc import Sequence
+from weakref import WeakSet
 
 import msgspec
 import trio
@@ -56,7 +57,9 @@ class Spawner:
 
     def _take(self, launched: Launched) -> None:
         self._process = launched.process
-        self._worker = Worker(launched.process.pid, launched.pipe, launched.lifeline, self._nursery)
+        self._worker = Worker(launched.process.pid, launched.pipe, self._nursery)
+        self._children = WeakSet[Worker]()
+        self._nursery.start_soon(_hold_open, launched.lifeline, self._worker, self._children)
         self._has_answered = False
         self._replaced.unpark_all()
 
@@ -77,23 +80,28 @@ class Spawner:
                     await trio.sleep(1)
 
     async def _ask(self, order: Fork, descriptors: Sequence[int]) -> Worker:
-        """Each try has new pipes, so a child forked by a spawner that then died finds them closed, and ends."""
-        spawner = self._worker
+        """Each try has a new pipe, so a child forked by a spawner that then died finds it closed, and ends."""
+        spawner, children = self._worker, self._children
+        pipe, their_pipe = socket.socketpair()
         with contextlib.ExitStack() as ours:
-            with contextlib.ExitStack() as theirs:
-                pipe, their_pipe = socket.socketpair()
-                ours.enter_context(pipe)
-                sent, lifeline = [theirs.enter_context(their_pipe).fileno(), *descriptors], None
-                if not order.outlives_supervisor:
-                    their_lifeline, lifeline = os.pipe()
-                    ours.callback(os.close, lifeline)
-                    theirs.callback(os.close, their_lifeline)
-                    sent.append(their_lifeline)
-                pending = spawner.submit(request_for(next(self._ids), order), sent)
+            ours.enter_context(pipe)
+            with their_pipe:
+                pending = spawner.submit(request_for(next(self._ids), order), [their_pipe.fileno(), *descriptors])
             if not await pending.settles_within(_FORK_S if self._has_answered else _BOOT_S):
                 spawner.kill()
                 await spawner.ended.wait()
             pid = msgspec.json.decode(pending.reply().result, type=int)
             self._has_answered = True
             ours.pop_all()
-        return Worker(pid, pipe, lifeline, self._nursery)
+        children.add(worker := Worker(pid, pipe, self._nursery))
+        return worker
+
+
+async def _hold_open(lifeline: int, spawner: Worker, children: WeakSet[Worker]) -> None:
+    """Closing it kills a spawner's workers too, so it stays open for as long as any of them lives."""
+    try:
+        await spawner.ended.wait()
+        while living := next((child for child in children if not child.ended.is_set()), None):
+            await living.ended.wait()
+    finally:
+        os.close(lifeline)

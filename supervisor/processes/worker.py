@@ -76,14 +76,13 @@ class Pending:
 
 
 class Worker:
-    def __init__(self, pid: int, pipe: socket.socket, lifeline: int | None, nursery: trio.Nursery) -> None:
+    def __init__(self, pid: int, pipe: socket.socket, nursery: trio.Nursery) -> None:
         pipe.setblocking(False)
         self.pid = pid
         self.ended = trio.Event()
         self.died_before_reading = False  # so it cannot have begun its last request
         self.on_news: Callable[[Dropped | Notice], None] = lambda _: None
         self._pipe = pipe
-        self._lifeline = lifeline
         self._write_buffer = WriteBuffer(pipe.fileno(), nursery)
         self._pending: dict[int, Pending] = {}
         nursery.start_soon(self._listen, name=f"worker {pid}")
@@ -153,8 +152,6 @@ class Worker:
         finally:
             self._write_buffer.close()
             self._pipe.close()
-            if self._lifeline is not None:
-                os.close(self._lifeline)
             self.ended.set()
             for pending in self._pending.values():
                 self._settle(pending)

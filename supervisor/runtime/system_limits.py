@@ -2,11 +2,13 @@
 
 import contextlib
 import errno
+import os
 from collections.abc import Iterator
 
 from keepline.protocol.errors import ToolError
 
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN, errno.ETOOMANYREFS)
+_SPARE_DESCRIPTORS = 16
 
 
 @contextlib.contextmanager
@@ -18,6 +20,16 @@ def within_system_limits() -> Iterator[None]:
         if refusal := exhaustion(error):
             raise refusal from None
         raise
+
+
+@contextlib.contextmanager
+def spare_descriptors() -> Iterator[None]:
+    """Holds those that sessions must leave, so that a client can still come to close one, and a worker be replaced."""
+    with contextlib.ExitStack() as held:
+        with within_system_limits():
+            for _ in range(_SPARE_DESCRIPTORS):
+                held.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        yield
 
 
 def exhaustion(error: Exception) -> ToolError | None:

@@ -5,6 +5,7 @@ an upgrade needs nothing of the old one but the handover and the shared memory, 
 """
 
 import contextlib
+import errno
 import os
 import signal
 import socket
@@ -18,6 +19,7 @@ from keepline.protocol.ring import UnknownFormat
 from keepline.protocol.session import HANDOVER_VERSION, Handover
 from keepline.protocol.sockets import peer_pid, short_path
 from keepline.supervisor.runtime.events import log
+from keepline.supervisor.runtime.system_limits import spare_descriptors
 from keepline.supervisor.sessions.context import SessionContext
 from keepline.supervisor.sessions.leases import Lease
 from keepline.supervisor.sessions.registry import Registry
@@ -26,6 +28,7 @@ from keepline.supervisor.sessions.session import Session
 _AT_ONCE = 16
 _HANDOVER_S = 10
 _ASK_AGAIN_S = 0.01
+_ADOPT_AGAIN_S = 1
 
 
 class _Versioned(msgspec.Struct):
@@ -33,19 +36,59 @@ class _Versioned(msgspec.Struct):
 
 
 async def adopt_all(context: SessionContext, registry: Registry) -> None:
+    """Those that cannot be adopted yet stay with their workers, and are tried again in the background."""
     folder = context.config.state.sessions
-    names = [name for name in os.listdir(folder) if name.endswith(".sock")]  # the rest are drafts of those
+    paths = [f"{folder}/{name}" for name in os.listdir(folder) if name.endswith(".sock")]  # the rest are drafts
+    left: list[str] = []
 
     async def adopt_some() -> None:
-        while names:
-            await _adopt(f"{folder}/{names.pop()}", context, registry)
+        while paths:
+            if obstacle := await _adopt(path := paths.pop(), context, registry):
+                log.warning("the session at %s stays with its worker until it can be adopted: %s", path, obstacle)
+                left.append(path)
 
-    async with trio.open_nursery() as nursery:
-        for _ in range(_AT_ONCE):
-            nursery.start_soon(adopt_some)
+    with contextlib.suppress(ToolError), spare_descriptors():
+        async with trio.open_nursery() as nursery:
+            for _ in range(_AT_ONCE):
+                nursery.start_soon(adopt_some)
+    registry.unadopted = len(left := left + paths)
+    context.nursery.start_soon(_adopt_later, left, context, registry)
 
 
-async def _adopt(path: str, context: SessionContext, registry: Registry) -> None:
+async def _adopt_later(paths: list[str], context: SessionContext, registry: Registry) -> None:
+    """One at a time, since several could each take a part of what only one needs."""
+    while paths:
+        await trio.sleep(_ADOPT_AGAIN_S)
+        for path in list(paths):
+            with contextlib.suppress(ToolError), spare_descriptors():
+                if not await _adopt(path, context, registry):
+                    paths.remove(path)
+                    registry.unadopted = len(paths)
+            await trio.lowlevel.checkpoint()
+
+
+async def _adopt(path: str, context: SessionContext, registry: Registry) -> str | None:
+    """Gives what stands in the way, if another try could succeed."""
+    try:
+        session = await _take_over(path, context)
+        try:
+            with registry.holding_name(session.settings.owner, session.settings.name):
+                await session.start()
+                _resume(session, context, registry)
+        except (ToolError, OSError):
+            session.leave_to_its_worker()
+            raise
+    except (ConnectionRefusedError, FileNotFoundError):  # its worker is gone too
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+    except (LookupError, ValueError, UnknownFormat) as error:
+        log.error("the session at %s is left to its worker: %s", path, error)
+    except (OSError, ToolError, trio.TooSlowError) as error:
+        return str(error) or "it did not answer"
+    return None
+
+
+async def _take_over(path: str, context: SessionContext) -> Session:
     descriptors: list[int] = []
     try:
         with trio.fail_after(_HANDOVER_S):
@@ -56,17 +99,10 @@ async def _adopt(path: str, context: SessionContext, registry: Registry) -> None
         if (version := msgspec.json.decode(body, type=_Versioned).version) > HANDOVER_VERSION:
             raise UnknownFormat(f"its handover has version {version}, and this release reads {HANDOVER_VERSION}")
         handover = msgspec.json.decode(body, type=Handover)
-        device = socket.socket(fileno=os.dup(descriptors[1])) if descriptors[1:] else None
+        device = socket.socket(fileno=descriptors.pop()) if descriptors[1:] else None
         session = Session(context, descriptors[0], handover.secrets, device, path)
-        del descriptors[0]
-        await session.start()
-    except (ConnectionRefusedError, FileNotFoundError):  # its worker is gone too
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-    except (OSError, LookupError, ValueError, ToolError, UnknownFormat, trio.TooSlowError) as error:
-        log.error("the session at %s is left to its worker: %s", path, str(error) or "it did not answer")
-    else:
-        _resume(session, context, registry)
+        descriptors.clear()
+        return session
     finally:
         for descriptor in descriptors:
             os.close(descriptor)
@@ -103,7 +139,7 @@ async def _receive(path: str, descriptors: list[int]) -> bytes | None:
             for descriptor in received:
                 os.set_inheritable(descriptor, False)
             if flags & socket.MSG_CTRUNC:
-                raise OSError("too many open files")
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             if not data:
                 break
             for body in frames.feed(data):

@@ -12,7 +12,8 @@ from keepline.supervisor.config.keys import TelnetKeys
 from keepline.supervisor.runtime.events import SessionEvent, Topic
 from keepline.supervisor.sessions.dial import dial
 from keepline.supervisor.sessions.failed_connects import FailedConnects
-from keepline.supervisor.sessions.session import NoWorker, Session
+from keepline.supervisor.sessions.session import Session
+from keepline.supervisor.sessions.worker_supervisor import NoWorker
 
 _FIRST_PAUSE_S = 0.1
 _STEADY_AFTER_S = 10
@@ -76,8 +77,7 @@ async def _keep_connected(session: Session, keys: TelnetKeys, events: Topic[Sess
         gap_s, session.ring.dropped_at_ms = time.time() - session.ring.dropped_at_ms / 1000, 0
         session.ring.gap_ms += max(1, round(gap_s * 1000))
         session.ring.reconnects += 1
-        session.enter("active")
-        session.tell("reconnected", f"reconnected after {gap_s:.1f} s")
+        session.make_ready("reconnected", f"reconnected after {gap_s:.1f} s")
 
 
 async def _reconnect(session: Session, keys: TelnetKeys, failures: FailedConnects) -> bool:
@@ -97,8 +97,6 @@ async def _reconnect(session: Session, keys: TelnetKeys, failures: FailedConnect
             failures.note(settings, error)
             return False
         if session.phase == "reconnecting":
-            session.close_reason = f"reconnecting was given up: {error.message}"
-            session.tell("dropped", session.close_reason)
-            session.enter("inactive")
+            session.give_up(f"reconnecting was given up: {error.message}")
         raise NoWorker from None
     return True

@@ -14,11 +14,12 @@ from keepline.protocol.dialogue import Login, LoginResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.ring import Ring
 from keepline.protocol.session import Secrets, Settings
-from keepline.supervisor.runtime.system_limits import within_system_limits
+from keepline.supervisor.runtime.system_limits import spare_descriptors, within_system_limits
 from keepline.supervisor.sessions.context import SessionContext
 from keepline.supervisor.sessions.dial import dial
 from keepline.supervisor.sessions.lifetime import attend
-from keepline.supervisor.sessions.session import NoWorker, Session, now_ms
+from keepline.supervisor.sessions.session import Session, now_ms
+from keepline.supervisor.sessions.worker_supervisor import NoWorker
 
 Key = tuple[str, str]
 
@@ -27,6 +28,7 @@ class Registry:
     def __init__(self, context: SessionContext) -> None:
         self.sessions: dict[Key, Session] = {}
         self.dropped_bytes = 0  # that callers have been told of
+        self.unadopted = 0  # sessions of the last supervisor that are still to be taken over
         self._context = context
         self._keys = context.config.keys
         self._opening: set[Key] = set()
@@ -42,13 +44,19 @@ class Registry:
     @contextlib.contextmanager
     def reserving(self, owner: str, name: str, owner_limit: int | None) -> Iterator[None]:
         """Holds the name, and a place among the sessions, while one is being opened."""
+        with self.holding_name(owner, name):
+            replaces = (owner, name) in self.sessions
+            if owner_limit is not None and self._owned[owner] - replaces > owner_limit:
+                self._make_room(owner, f"this token has {owner_limit} sessions (limits.token_sessions)")
+            if len(self.sessions) + len(self._opening) - replaces > (limit := self._keys.telnet.max_sessions):
+                self._make_room(None, f"{limit} sessions are open (telnet.max_sessions)")
+            yield
+
+    @contextlib.contextmanager
+    def holding_name(self, owner: str, name: str) -> Iterator[None]:
         key, old = (owner, name), self.sessions.get((owner, name))
         if key in self._opening or (old and old.phase != "inactive"):
             raise ToolError("session_exists", f"session {name} is in use; use it, disconnect it, or pick another id")
-        if owner_limit is not None and self._owned[owner] - bool(old) >= owner_limit:
-            self._make_room(owner, f"this token has {owner_limit} sessions (limits.token_sessions)")
-        if len(self.sessions) + len(self._opening) - bool(old) >= (limit := self._keys.telnet.max_sessions):
-            self._make_room(None, f"{limit} sessions are open (telnet.max_sessions)")
         self._opening.add(key)
         self._owned[owner] += 1
         try:
@@ -72,6 +80,8 @@ class Registry:
         session.ring.connection, session.ring.connected_at_ms = 1, now_ms()
         try:
             await session.start()
+            with spare_descriptors():
+                pass  # a session that would leave none is refused
             return session, await _log_in(session) if settings.login else None
         except BaseException:
             session.close("it could not be opened")
@@ -86,10 +96,7 @@ class Registry:
         self._owned[settings.owner] += 1
         session.on_closed = self._forget
         session.ring.used_at_ms = session.ring.used_at_ms or now_ms()
-        session.enter("active")
-        session.tell("opened", f"{how} {settings.host} port {settings.port}")
-        if session.close_reason:
-            session.tell("dropped", f"dropped: {session.close_reason}")
+        session.make_ready("opened", f"{how} {settings.host} port {settings.port}")
         self._context.nursery.start_soon(attend, session, self._keys.telnet, self._context.events)
 
     def close_all(self) -> None:

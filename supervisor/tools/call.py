@@ -1,7 +1,7 @@
 """One call in flight: who made it, and the way back to the client."""
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -81,6 +81,10 @@ class Call:
     @property
     def is_congested(self) -> bool:
         return self.client.is_congested
+
+    def in_turn(self) -> "Call":
+        """For a job done while others queue behind the call, which therefore must not wait for its client to read."""
+        return replace(self, client=Client())
 
     async def path_scope(self, paths: Sequence[str]) -> PathScope:
         scope = self.caller.paths

@@ -8,7 +8,8 @@ import trio
 from keepline.protocol.errors import ToolError
 from keepline.protocol.fleet import FleetProgress, FleetResult, FleetRun, FleetStop, FleetStopResult
 from keepline.protocol.times import iso_time
-from keepline.supervisor.access.lines import inputs_of_run, needing_a_yes
+from keepline.supervisor.access.command import Command
+from keepline.supervisor.access.lines import Lines
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.jobs.fleet.passwords import Passwords
 from keepline.supervisor.jobs.fleet.runs import Control, new_run_id
@@ -17,8 +18,7 @@ from keepline.supervisor.jobs.fleet.table import Plan, ResultsTable
 from keepline.supervisor.tools.call import Call, Client
 from keepline.supervisor.tools.connecting import select_devices
 from keepline.supervisor.tools.fleet_run import FleetWork, identity
-from keepline.supervisor.tools.typed_text import TypedText
-from keepline.supervisor.tools.typing_in import confirm_inputs
+from keepline.supervisor.tools.typing_in import get_a_yes, needs_a_yes
 
 MAX_ROWS = 1_000_000
 MAX_BACKGROUND_RUNS = 64  # for each owner; the limit on calls in flight bounds the others
@@ -29,14 +29,11 @@ async def fleet_run(call: Call, request: FleetRun) -> FleetResult:
     call.target = ", ".join(request.devices)
     devices = await _select(call, request)
     passwords = Passwords(call.core.secrets, devices)
-    lines = [entry for command in request.commands for entry in inputs_of_run(command, None, None)]
-    text = TypedText(None, call.caller.roles, lines, request.answers or (), passwords.masked)
-    call.text = text.for_the_log()
-    encodings = {device.connect.encoding for device in devices}
-    doubts = [needing_a_yes(call.caller.roles, text.inputs, each, half_typed=False) for each in encodings]
+    command = Command(call.caller.roles, Lines.of_runs(request.commands), passwords.masked, request.answers or ())
+    is_doubtful = await needs_a_yes(call, command, {device.connect.encoding for device in devices})
     paths = None if request.db_path is None else await call.path_scope([request.db_path])
-    if any(doubts):
-        await confirm_inputs(call, _places(devices), text.for_a_person())
+    if is_doubtful:
+        await get_a_yes(call, command, _places(devices))
 
     progress = FleetProgress(new_run_id(), call.owner, "running", iso_time(time.time()), len(devices), 0, 0, 0, 0)
     result, store = FleetResult(progress.run_id, 0, 0, 0, [], background=request.background), None
@@ -44,7 +41,7 @@ async def fleet_run(call: Call, request: FleetRun) -> FleetResult:
         progress.db_path = result.db_path = paths.locate(request.db_path)
         progress.table = result.table = request.table
         call.target += f" into {progress.db_path}"
-        commands = [passwords.masked(command) for command in request.commands]
+        commands = [*map(passwords.masked, request.commands)]
         plan = Plan(progress.run_id, request.db_path, request.table, paths, [*map(identity, devices)], commands)
         store = Store(_table(call, plan))
         result.db_created = await store.table.prepare()
@@ -57,7 +54,7 @@ async def fleet_run(call: Call, request: FleetRun) -> FleetResult:
     try:
         await run.ended.wait()
     finally:
-        call.text = text.for_the_log()  # more secrets are known by now
+        call.text = command.for_the_log()  # more secrets are known by now
         if not run.ended.is_set():
             run.stop("cancelled", "its call was cancelled")
     return _completed(result, progress, work)

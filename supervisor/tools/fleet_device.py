@@ -12,7 +12,9 @@ from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Connect
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.jobs.fleet.passwords import Passwords, Trial
-from keepline.supervisor.sessions.session import NoWorker, Session
+from keepline.supervisor.sessions.session import Session
+from keepline.supervisor.sessions.turns import Ticket
+from keepline.supervisor.sessions.worker_supervisor import NoWorker
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.connecting import open_session
 from keepline.supervisor.tools.reading import consume
@@ -30,11 +32,10 @@ async def logged_in(
     bare = replace(device, connect=msgspec.structs.replace(device.connect, login=False, reconnect=False))
     session, _ = await open_session(call, Connect(device=device.name), [bare], run_id, lease_wait_s)
     try:
-        with session.in_use():
-            async with session.reads:
-                if device.connect.login:
-                    await _log_in(session, trials)
-                yield session
+        with session.in_use(), Ticket(session.reads):  # the session is new, so the turn is its own
+            if device.connect.login:
+                await _log_in(session, trials)
+            yield session
     finally:
         session.close("its part in the fleet run is over")
 

@@ -12,32 +12,41 @@ from keepline.protocol.session import Watch
 from keepline.protocol.telnet import Read, ReadClosed, ReadClosedResult, ReadResult
 from keepline.protocol.text import Cursor, DrawScreen, Screen
 from keepline.supervisor.processes.backlog import Job
-from keepline.supervisor.sessions.session import NoWorker, Session
+from keepline.supervisor.sessions.session import Session
+from keepline.supervisor.sessions.turns import Ticket
+from keepline.supervisor.sessions.worker_supervisor import NoWorker
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.sessions import find
 
 R = TypeVar("R", ReadResult, RunResult)
 
+TURN_S = 30  # how long a call that allows no time at all waits for its turn
 _TEXT_JOB_S = 30
 # JSON writes a control character in six bytes, and base64 may go beside it.
 _RAW_GROWTH = 8
 # Clean text doubles at worst, and a run has `unread` beside its output.
 _CLEAN_GROWTH = 4
 
+_encode = msgspec.json.Encoder().encode
+
 
 async def read(call: Call, request: Read) -> msgspec.Raw | ReadResult:
     session = find(call, request.session_id)
     request.max_bytes = most_bytes(call, request.max_bytes, _RAW_GROWTH)
-    with session.in_use():
-        async with session.reads:
-            await call.client.has_room()
+    with session.in_use(), Ticket(session.reads, call.client) as ticket:
+        if (waited_s := await ticket.turn(request.wait_s or TURN_S)) is None:
+            return await _with_screen(call, session, request, _nothing_taken(session, request), session.ring.end)
+        request.wait_s = max(0, request.wait_s - waited_s)
+        while True:
             result, cursor = await _read_through_gaps(call, session, request)
-            if request.format == "screen":
-                result = _decoded(result, ReadResult)
-                screen = await draw_screen(call, session, DrawScreen(cursor))
-                result.data, result.cursor, result.highlighted = screen.text, Cursor(*screen.cursor), screen.highlighted
-            consume(call, session, cursor)
-            return with_gap(session, result, ReadResult)
+            result = await _with_screen(call, session, request, result, cursor)
+            if delivered := deliver(call, session, result, ReadResult, cursor):
+                return delivered
+            # Cursor codes can make a text many times longer than its bytes.
+            request.max_bytes = min(request.max_bytes, session.ring.end - session.ring.cursor) // 4
+            request.wait_s = 0
+            if request.format == "screen" or not request.max_bytes:
+                raise too_large("read with another format")
 
 
 async def draw_screen(call: Call, session: Session, request: DrawScreen) -> Screen:
@@ -63,26 +72,52 @@ async def wait_for_output(session: Session, position: int, wait_s: float) -> Non
 
 
 def most_bytes(call: Call, wanted: int | None, growth: int = _CLEAN_GROWTH) -> int:
-    """Few enough that the result is sure to fit, since it is consumed before it is measured."""
+    """Few enough that the result is sure to fit, unless it is parsed, or cursor codes lengthen it."""
     most = max(1, (call.core.config.keys.limits.result_bytes - 512) // growth)
     return min(wanted or most, most)
 
 
+def deliver(
+    call: Call, session: Session, result: msgspec.Raw | R, struct: type[R], cursor: int | None
+) -> msgspec.Raw | None:
+    """Consumes up to `cursor`, unless the result is too large to return. Nothing may wait before the reply."""
+    # The first result after a reconnection says how long the session was away.
+    if gap_ms := session.ring.gap_ms if session.phase == "active" else 0:
+        result = _decoded(result, struct)
+        result.gap_s = gap_ms / 1000
+    encoded = result if isinstance(result, msgspec.Raw) else msgspec.Raw(_encode(result))
+    if len(encoded) > call.core.config.keys.limits.result_bytes:
+        return None
+    session.ring.gap_ms -= gap_ms
+    consume(call, session, cursor)
+    return encoded
+
+
+def too_large(way_out: str) -> ToolError:
+    return ToolError("limit_exceeded", f"the result is over limits.result_bytes, so nothing was consumed; {way_out}")
+
+
 def consume(call: Call, session: Session, cursor: int | None) -> None:
-    """Only now, with no wait left before the reply, so that a cancelled call consumes nothing."""
-    if cursor is not None and not session.is_closed:
+    if cursor is not None:
         ring = session.ring
         call.core.registry.dropped_bytes += max(0, min(ring.start, cursor) - ring.cursor)
         ring.cursor = cursor
 
 
-def with_gap(session: Session, result: msgspec.Raw | R, struct: type[R]) -> msgspec.Raw | R:
-    """The first result after a reconnection says how long the session was away."""
-    if session.phase != "active" or not session.ring.gap_ms:
-        return result
-    told = _decoded(result, struct)
-    told.gap_s, session.ring.gap_ms = session.ring.gap_ms / 1000, 0
-    return told
+def _nothing_taken(session: Session, request: Read) -> ReadResult:
+    """For a read whose time ran out before its turn."""
+    ring, matched = session.ring, None if request.until is None else False
+    held = min(ring.end - ring.cursor, ring.capacity)
+    return ReadResult("", session.phase == "active", matched, remaining_bytes=held, close_reason=session.close_reason)
+
+
+async def _with_screen(
+    call: Call, session: Session, request: Read, result: msgspec.Raw | ReadResult, position: int | None
+) -> msgspec.Raw | ReadResult:
+    if request.format == "screen":
+        result, screen = _decoded(result, ReadResult), await draw_screen(call.in_turn(), session, DrawScreen(position))
+        result.data, result.cursor, result.highlighted = screen.text, Cursor(*screen.cursor), screen.highlighted
+    return result
 
 
 def _decoded(result: msgspec.Raw | R, struct: type[R]) -> R:
@@ -99,7 +134,7 @@ async def _read_through_gaps(
             return result, cursor
         result = _decoded(result, ReadResult)
         is_satisfied = result.matched if request.until is not None else result.data or request.format == "screen"
-        if result.active or is_satisfied or session.phase == "inactive" or trio.current_time() >= deadline:
+        if result.active or is_satisfied or session.phase in ("inactive", "closed") or trio.current_time() >= deadline:
             result.active, result.close_reason = session.phase == "active", session.close_reason
             return result, cursor
         with trio.move_on_at(deadline):
@@ -115,5 +150,5 @@ async def _read_once(call: Call, session: Session, request: Read) -> tuple[msgsp
     if session.is_closed:
         raise session.closed_error()
     closed = ReadClosed(request, session.ring.cursor, session.close_reason or "")
-    answer = msgspec.json.decode(await on_memory(call, session, closed), type=ReadClosedResult)
+    answer = msgspec.json.decode(await on_memory(call.in_turn(), session, closed), type=ReadClosedResult)
     return answer.result, answer.cursor

@@ -45,6 +45,8 @@ def find(call: Call, session_id: str) -> Session:
 def not_found(call: Call, session_id: str) -> ToolError:
     known = [name for name, _ in visible_sessions(call.core, call.caller)][:200]
     hint = suggest(session_id, known) or "; telnet_list shows the open ones, and telnet_connect opens one"
+    if waiting := call.core.registry.unadopted:
+        hint = f" yet; {waiting} from before the restart wait to be adopted: close some sessions, or raise `ulimit -n`"
     return ToolError("session_not_found", f'there is no session "{session_id[:200]}"{hint}')
 
 

@@ -144,6 +144,53 @@ def test_running_out_of_descriptors_refuses_one_call_and_leaks_none(home, device
     assert round_trip(mcp, mcp.connect(box), "again") == "again\r\n"
 
 
+def descriptors_of(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def test_a_session_costs_three_descriptors_and_the_spawner_is_replaced_among_many(home, device):
+    crowd = 'ulimit -n 2048; for n in {3..1100}; do eval "exec $n</dev/null"; done; exec "$@"'
+    home.program = ["bash", "-c", crowd, "keepline", *home.program]
+    mcp, box = home.launch(), device(echoing)
+    mcp.call("sqlite_query", db_path="a.db", sql="SELECT 1")
+    first, before = mcp.connect(box), descriptors_of(mcp.process.pid)
+    for _ in range(5):
+        mcp.connect(box)
+    assert descriptors_of(mcp.process.pid) - before == 3 * 5
+    os.kill(mcp.call("server_status")["spawner_pid"], signal.SIGKILL)
+    workers = [mcp.session(session)["pid"] for session in (mcp.connect(box), first)]
+    assert mcp.session(first)["restarts"] == 0
+    for pid in workers:
+        os.kill(pid, signal.SIGSTOP)
+    mcp.process.kill()
+    eventually(lambda: not any(map(is_alive, workers)))
+
+
+def test_sessions_that_find_no_descriptors_are_adopted_once_there_are_some(home, device):
+    mcp, box = home.launch("relay"), device(echoing)
+    sessions = {mcp.connect(box) for _ in range(20)}
+    pid = mcp.call("server_status")["pid"]
+    limit = descriptors_of(pid) - 10
+    mcp.close()
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not is_alive(pid))
+    home.run("serve", "--detach", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit)))
+    mcp = home.launch("relay")
+
+    def adopted():
+        return {session["session_id"] for session in mcp.call("telnet_list")["sessions"]}
+
+    waiting = sessions - eventually(adopted)
+    refusals = [mcp.start("telnet_read", session_id=session).message() for session in waiting]
+    assert "wait to be adopted" in str(refusals)
+    while sessions:
+        session = eventually(adopted).pop()
+        assert round_trip(mcp, session, "alive") == "alive\r\n"
+        mcp.call("telnet_disconnect", session_id=session)
+        sessions.remove(session)
+    assert len(box.peers) == 20
+
+
 _DEAD_LINK = """
 import contextlib, pathlib, subprocess, sys
 from support.devices import Device, echoing

@@ -8,6 +8,7 @@ from typing import Any
 import apsw
 
 from keepline.protocol.errors import ToolError
+from keepline.protocol.fields import MAX_PATTERN_CHARACTERS
 from keepline.workers.patterns import bounded, compile_pattern
 
 _DIFF_LIMIT_S = 10
@@ -30,6 +31,8 @@ def _refuse_native_code(*_: object) -> None:
 
 @functools.lru_cache(maxsize=32)
 def _compiled(pattern: str, argument: str) -> re.Pattern[str]:
+    if len(pattern) > MAX_PATTERN_CHARACTERS:
+        raise ToolError("invalid_argument", f"the pattern in {argument} is over {MAX_PATTERN_CHARACTERS} characters")
     compile_pattern(pattern, argument)
     return re.compile(pattern)  # in SQL, ^ and $ mean the ends of the value, not of each line
 

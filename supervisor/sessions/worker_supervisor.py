@@ -1,0 +1,229 @@
+"""Keeps a worker running for one session, within that session's own restart budget, and sees requests through."""
+
+import contextlib
+import math
+import socket
+from typing import Protocol
+
+import msgspec
+import trio
+
+from keepline.protocol.dialogue import AwaitGreeting, Login, Run
+from keepline.protocol.errors import ToolError
+from keepline.protocol.messages import Dropped, Notice, Reply
+from keepline.protocol.ring import Ring
+from keepline.protocol.session import Secrets, Start, Watch
+from keepline.protocol.telnet import Read, Send
+from keepline.supervisor.processes.worker import HUNG_AFTER_S, Worker, WorkerDied, request_for
+from keepline.supervisor.runtime.events import EventKind
+from keepline.supervisor.runtime.system_limits import within_system_limits
+from keepline.supervisor.sessions.context import SessionContext
+
+MAX_DEATHS_IN_A_ROW = 5
+START_S = 10
+_LIFE_THAT_COUNTS_S = 5  # an idle session has no other progress to show
+_FORK_AGAIN_S = 0.5
+_WAITS = {Read: "wait_s", Watch: "wait_s", Run: "timeout_s"}
+
+SessionRequest = Send | Read | Run | Login | AwaitGreeting | Watch
+
+
+class NoWorker(Exception):
+    """The session has ended, and has no worker to ask."""
+
+
+class Supervised(Protocol):
+    """All that it needs of its session."""
+
+    def lend_device(self) -> socket.socket | None: ...
+
+    def drop(self, reason: str) -> None: ...
+
+    def tell(self, kind: EventKind, text: str) -> None: ...
+
+    def note_change(self) -> None: ...
+
+    async def changed(self) -> None: ...
+
+
+class WorkerSupervisor:
+    def __init__(
+        self,
+        session: Supervised,
+        context: SessionContext,
+        ring: Ring,
+        memory: int,
+        secrets: Secrets,
+        adoption: str | None,
+    ) -> None:
+        self._session = session
+        self._context = context
+        self._ring = ring
+        self._memory = memory
+        self._secrets = secrets
+        self._adoption = adoption
+        self._worker: Worker | None = None
+        self._scope = trio.CancelScope()
+        self._fork_error: ToolError | None = None
+        self._answers = 0  # each is progress
+        self._asking = 0
+        self._is_retiring = False
+
+    @property
+    def worker(self) -> Worker | None:
+        return self._worker
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._scope.cancel_called
+
+    async def supervise(self) -> str | None:
+        """Runs until it is stopped, or gives up and says why."""
+        ring, deaths, has_forked = self._ring, 0, False
+        try:
+            with self._scope:
+                await trio.lowlevel.checkpoint_if_cancelled()  # it may have been stopped before this task's first turn
+                while deaths < MAX_DEATHS_IN_A_ROW:
+                    connection, born_at, before = ring.connection, trio.current_time(), (ring.end, self._answers)
+                    if not (worker := await self._fork()):
+                        if not has_forked:
+                            return None  # `started` raises the cause
+                        await trio.sleep(_FORK_AGAIN_S)  # the kernel buffers meanwhile
+                        continue
+                    has_forked = True
+                    await self._attend(worker, connection)
+                    if ring.connection == connection:
+                        has_lived = trio.current_time() - born_at > _LIFE_THAT_COUNTS_S
+                        deaths = 1 if has_lived or (ring.end, self._answers) != before else deaths + 1
+                        ring.restarts += 1
+                        self._session.tell("restarted", "lost its worker; the connection and its data are intact")
+                return f"its worker died {deaths} times in a row without progress"
+            return None
+        finally:
+            self.stop()
+
+    async def started(self) -> None:
+        """Returns once there is a worker. Raises `ToolError` if none could be forked, or else `NoWorker`."""
+        try:
+            await self._ready_worker()
+        except NoWorker as error:
+            raise self._fork_error or error from None
+
+    def restart(self) -> None:
+        self._dismiss(self._worker)
+
+    def retire(self) -> None:
+        """Stops, once no request is under way."""
+        self._is_retiring = True
+        if not self._asking:
+            self.stop()
+
+    def stop(self) -> None:
+        self._scope.cancel()
+        self._dismiss(self._worker)
+        self._session.note_change()
+
+    async def ask(self, arguments: SessionRequest, wait_s: float, cursor: int | None) -> Reply:
+        """Should the worker die, its successor gets the same request, and knows what was already typed for it."""
+        if self.is_stopped:
+            raise NoWorker
+        ring, deadline = self._ring, trio.current_time() + wait_s
+        ring.last_request = request_id = ring.last_request + 1
+        connection, cursor = ring.connection, ring.cursor if cursor is None else cursor
+        may_type = not isinstance(arguments, Read | Watch)
+        self._asking += 1
+        try:
+            while True:
+                worker = await self._ready_worker(deadline + START_S)
+                if may_type and ring.connection != connection:
+                    raise ToolError("connection_closed", "the connection dropped during the call; it is not repeated")
+                pending = worker.submit(request_for(request_id, arguments, cursor=cursor))
+                try:
+                    is_settled = await pending.settles_within(wait_s + HUNG_AFTER_S)
+                finally:
+                    if not pending.settled.is_set():
+                        worker.cancel(request_id)
+                        worker.forget(request_id)
+                if not is_settled:
+                    self._dismiss(worker)
+                    with trio.move_on_after(HUNG_AFTER_S):  # until it is dead, it could still type
+                        await worker.ended.wait()
+                if self._scope.cancel_called:
+                    raise NoWorker
+                if not is_settled:
+                    raise _hung(may_have_typed=may_type and ring.typing_request >= request_id)
+                with contextlib.suppress(WorkerDied):
+                    self._answers += pending.answer is not None
+                    return pending.reply()
+                if field := _WAITS.get(type(arguments)):
+                    wait_s = max(0.001, deadline - trio.current_time())
+                    arguments = msgspec.structs.replace(arguments, **{field: wait_s})
+        finally:
+            self._asking -= 1
+            if self._is_retiring:
+                self.retire()
+
+    async def _ready_worker(self, deadline: float = math.inf) -> Worker:
+        """Past `deadline` it gives up, if the reason is that no process can be had."""
+        while not self._worker or self._worker.ended.is_set():
+            if self.is_stopped:
+                raise NoWorker
+            with trio.move_on_at(deadline) as waiting:
+                await self._session.changed()
+            if waiting.cancelled_caught and self._fork_error:
+                raise self._fork_error
+            if waiting.cancelled_caught:
+                deadline += START_S
+        return self._worker
+
+    async def _fork(self) -> Worker | None:
+        spawner, is_adoptable = self._context.spawner, self._adoption is not None
+        try:
+            with within_system_limits(), self._session.lend_device() or contextlib.nullcontext() as device:
+                descriptors = [self._memory, *([device.fileno()] if device else [])]
+                worker = await spawner.fork("telnet", descriptors, outlives_supervisor=is_adoptable)
+        except ToolError as error:
+            self._fork_error = error
+            return None
+        self._fork_error = None
+        return worker
+
+    async def _attend(self, worker: Worker, connection: int) -> None:
+        """From its first request to its death. After each wait the session may be closed."""
+        config = self._context.config
+        try:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            write_s, orphan_s = config.keys.telnet.write_timeout_s, config.keys.server.orphan_s
+            start = Start(connection, self._secrets, config.platforms, write_s, self._adoption, orphan_s)
+            worker.on_news = lambda news: self._hear(news, connection)
+            pending = worker.submit(request_for(0, start))
+            is_started = await pending.settles_within(START_S) and pending.answer
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if is_started and self._ring.connection == connection:
+                self._worker = worker
+                self._session.note_change()
+            else:
+                worker.kill()
+            await worker.ended.wait()
+            await trio.lowlevel.checkpoint_if_cancelled()
+        finally:
+            self._dismiss(worker)
+
+    def _dismiss(self, worker: Worker | None) -> None:
+        if worker:
+            worker.on_news = lambda _: None
+            worker.kill()
+        if self._worker is worker:
+            self._worker = None
+
+    def _hear(self, news: Dropped | Notice, connection: int) -> None:
+        if isinstance(news, Notice):
+            self._session.tell("warning", news.text)
+        elif not self.is_stopped and self._ring.connection == connection:
+            self._session.drop(news.reason)
+
+
+def _hung(*, may_have_typed: bool) -> ToolError:
+    advice = "read what the device got before typing again" if may_have_typed else "call again"
+    message = f"the session's worker hung and was replaced; the session and its data are intact, so {advice}"
+    return ToolError("worker_crashed", message, outcome="unknown" if may_have_typed else "not_applied")

@@ -1,0 +1,112 @@
+"""The guard over a real ring, with no worker and no socket."""
+
+import contextlib
+import os
+
+import pytest
+
+from keepline.protocol.dialogue import Answer
+from keepline.protocol.errors import ToolError
+from keepline.protocol.ring import Ring
+from keepline.protocol.session import Settings
+from keepline.supervisor.access.command import Command, Outcome
+from keepline.supervisor.access.command_guard import CommandGuard
+from keepline.supervisor.access.lines import EXIT_CHECK, Lines
+from keepline.supervisor.config.keys import Role
+
+UP = [Answer(expect="menu", key="up")]
+
+
+@pytest.fixture
+def ring():
+    with contextlib.closing(Ring(memory := Ring.create(Settings(), 4096))) as ring:
+        os.close(memory)
+        yield ring
+
+
+@pytest.fixture
+def guard(ring):
+    return CommandGuard(ring, "utf-8", "generic", {})
+
+
+@pytest.fixture
+def type_in(guard, ring):
+    def type_in(typed, outcome=None):
+        with guard.admitting(typed):
+            guard.check_again(typed)
+            with guard.typing(typed, may_be_cut=True):
+                ring.sent_bytes += 10
+                typed.outcome = outcome
+        return typed.for_the_log()
+
+    return type_in
+
+
+def command(text=None, key=None, *, enter=True, answers=(), extras=()):
+    return Command([Role(confirm=["reload"])], Lines(text, key, enter=enter), str, answers, extras)
+
+
+@pytest.mark.parametrize("code", ["session_busy", "denied"])
+@pytest.mark.parametrize("before", [None, "rel"])
+def test_a_refused_run_leaves_the_line_as_it_was_though_a_keepalive_went_out(guard, ring, type_in, code, before):
+    type_in(command(before, enter=False))
+    with contextlib.suppress(ToolError), guard.typing(command("show version", answers=UP), may_be_cut=True):
+        ring.sent_bytes += 2
+        raise ToolError(code, "nothing was typed")
+    assert guard.unfinished_line == before
+
+
+def test_a_refused_run_does_not_undo_what_others_typed_while_it_waited(guard, type_in):
+    with contextlib.suppress(ToolError), guard.typing(command("x", answers=UP), may_be_cut=False):
+        type_in(command(key="ctrl-c"))
+        type_in(command(key="up"))
+        raise ToolError("session_busy", "nothing was typed")
+    assert guard.unfinished_line == "<up>"
+
+
+@pytest.mark.parametrize("before", [None, "rel"])
+def test_a_line_that_may_have_been_erased_finishes_nothing(guard, type_in, before):
+    type_in(command(before, enter=False))
+    type_in(command("oad ?"), Outcome("done", "r1#"))
+    assert guard.unfinished_line == before
+
+
+@pytest.mark.parametrize(("sent", "left"), [("make\r\n", None), ("ma", "(unknown)"), ("make\r\nech", "(unknown)")])
+def test_a_line_or_the_check_of_its_exit_code_can_be_cut_short(guard, ring, sent, left):
+    with contextlib.suppress(TimeoutError), guard.typing(command("make", extras=[EXIT_CHECK]), may_be_cut=True):
+        ring.sent_bytes += len(sent)
+        raise TimeoutError
+    assert guard.unfinished_line == left
+
+
+def test_the_next_supervisor_knows_of_an_unfinished_line_and_a_new_connection_has_none(guard, ring, type_in):
+    type_in(command("show x\nrel", enter=False))
+    assert (guard.unfinished_line, CommandGuard(ring, "utf-8", "generic", {}).unfinished_line) == ("rel", "(unknown)")
+    with contextlib.suppress(ToolError), guard.typing(command("oad"), may_be_cut=True):
+        ring.connection += 1
+        guard.start_afresh()
+        raise ToolError("connection_closed", "it dropped")
+    assert guard.unfinished_line is None
+
+
+def test_a_line_that_was_harmless_on_arrival_is_declined_once_another_is_begun(guard, type_in):
+    with guard.admitting(queued := command("oad")):
+        assert not any(queued.doubts("utf-8", half_typed=False))
+        type_in(command("rel", enter=False))
+        with pytest.raises(ToolError, match="meanwhile"):
+            guard.check_again(queued)
+
+
+def test_what_follows_enable_or_a_password_prompt_is_hidden_until_the_prompt_is_back(guard, ring, type_in):
+    assert [type_in(command(text)) for text in ("enable", "early")] == ["enable", "********"]
+    ring.commit(b"\r\nPassword: ", b"")
+    assert type_in(command("late", enter=False)) == "********<no Enter>" and guard.unfinished_line == "********"
+    ring.commit(b"\r\nr1#", b"")
+    assert type_in(command("show x\nsu\nsesame", enter=False)) == "show x\nsu\n********<no Enter>"
+    assert guard.unfinished_line == "********"
+
+
+def test_the_log_has_the_start_of_a_long_text_and_its_length(type_in):
+    logged = type_in(command("enable\nsesame\n" + "line\n" * 300_000))
+    assert logged.startswith("enable\n********\nline\n") and logged.endswith("… (1500015 characters)")
+    assert len(logged) == 4096
