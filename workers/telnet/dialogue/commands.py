@@ -1,16 +1,17 @@
 """The steps of a run that type its lines, and ask for their exit codes."""
 
 import re
+from copy import copy
 from dataclasses import dataclass, field
 
 from keepline.protocol.dialogue import Answer, LineWarning, Run
+from keepline.workers.telnet.dialogue.authentication import Authenticate
 from keepline.workers.telnet.dialogue.checkpoint import Findings
 from keepline.workers.telnet.dialogue.conversation import Conversation, Ending, Look, Step
 from keepline.workers.telnet.dialogue.echo import Echo
 from keepline.workers.telnet.dialogue.excerpt import Excerpt
 from keepline.workers.telnet.dialogue.held_line import HeldLine, cut_short, must_hold
-from keepline.workers.telnet.dialogue.login import Authenticate
-from keepline.workers.telnet.dialogue.state import ASKING, QUESTIONS, Certainty, Kind
+from keepline.workers.telnet.dialogue.state import ASKING, LOGIN_QUESTIONS, QUESTIONS, Certainty, Kind
 from keepline.workers.telnet.dialogue.transcript import Transcript
 from keepline.workers.telnet.dialogue.triggers import Answers, Cue, Moment, Until, in_silence, turn_page
 from keepline.workers.telnet.dialogue.typist import ENTER, Input
@@ -32,6 +33,9 @@ class Job:
     unread: Excerpt
     warnings: list[LineWarning] = field(default_factory=list)
     start: int | None = None  # of the first line's answer
+
+    def begin_at(self, position: int) -> None:
+        self.start = position if self.start is None else self.start
 
     def set_aside(self, texts: list[str]) -> None:
         for text in texts:
@@ -56,6 +60,7 @@ class Command(Step):
         self.typed, self.number = typed, number
         self.text = typed.text if typed else talk.checkpoint.command
         self._job = job
+        self._is_blank = typed == ENTER and job.request.key is None
         self._own_until = job.until if is_last else None
         self._gives_way_to_login = is_last and job.request.login
         self._until: Until | None = None
@@ -69,7 +74,7 @@ class Command(Step):
         if typed is None:
             return
         platform, is_at_prompt = talk.prompts.patterns.platform, talk.device.place is Kind.PROMPT
-        if typed == ENTER and self._job.request.key is None and is_at_prompt and platform.enter_repeats:
+        if self._is_blank and is_at_prompt and platform.enter_repeats:
             typed = Input(" ", ENTER.keys)
         elif talk.device.place not in QUESTIONS and not typed.is_secret and must_hold(talk.prompts, typed.text):
             typed = Input(typed.text, is_held=True)
@@ -81,8 +86,8 @@ class Command(Step):
         return self.talk.echo_of(Input(self.text), is_awaited=False)
 
     def open(self, transcript: Transcript) -> None:
-        self._job.start = self.talk.position if self._job.start is None else self._job.start
-        self._verdict = self._new_verdict(self.talk.findings, is_whole=transcript.unread_from == 0)
+        self._job.begin_at(self.talk.position)
+        self._verdict = self._new_verdict(self.talk.findings, transcript)
         transcript.on_output = self._verdict.see
 
     def looks(self, transcript: Transcript) -> list[Look]:
@@ -98,22 +103,8 @@ class Command(Step):
         return [*looks, turn_page, *([answers.repeat] if answers else []), self.expect]
 
     def expect(self, moment: Moment) -> Cue | None:
-        sign, cue = moment.sign, None
-        if not moment.has_heard:  # an old prompt: a `telnet_send` may be on its way
-            sign = sign.at_most(Certainty.LIKELY)
-        if not self._until:
-            cue = (
-                None
-                if sign.kind is Kind.OUTPUT
-                else moment.cue(sign if self.typed else sign.at_most(moment.device.certainty))
-            )
-        # A plain question, or a refusal and the prompt, shows that the awaited text will not come.
-        elif sign.kind in QUESTIONS:
-            cue = moment.cue(sign.at_most(Certainty.POSSIBLE))
-        elif sign.is_known and self._has_failed(moment.transcript):
-            cue = moment.cue(sign.at_most(Certainty.LIKELY))
-        quiet_s = self._job.request.quiet_s or (None if self._own_until else self.talk.quiet_s)
-        silence = in_silence(moment, quiet_s)
+        cue = self._despite_until(moment) if self._until else self._prompt_or_question(moment)
+        silence = in_silence(moment, self._job.request.quiet_s or (None if self._own_until else self.talk.quiet_s))
         return cue._replace(at=min(cue.at, silence.at)) if cue and silence else cue or silence
 
     def record(self, transcript: Transcript, ending: Ending) -> None:
@@ -126,45 +117,52 @@ class Command(Step):
             job.warnings.append(LineWarning(self.number, self._verdict.remarks))
 
     def goes_on(self, transcript: Transcript, ending: Ending) -> bool:
-        checkpoint, failure = self.talk.checkpoint, self._verdict.findings.failure
-        is_finished = ending.cause != "timeout"
-        self.talk.device.is_running |= not is_finished and self.talk.device.place is not Kind.PROMPT
-        if failure is None and is_finished and transcript.echo and transcript.echo.missing and self.typed:
-            failure = cut_short(self.text, "and may have run what was left")
-        has_exit_code = self.has_exit_code(ending)
-        is_left_to_it = has_exit_code or (
-            self._job.request.check_exit and (not is_finished or ending.sign.kind in ASKING)
-        )
-        checkpoint.error = (
-            failure if failure is not None or is_left_to_it else self._verdict.complaint(is_finished=is_finished)
-        )
+        checkpoint, device = self.talk.checkpoint, self.talk.device
+        device.is_running |= ending.cause == "timeout" and device.place is not Kind.PROMPT
+        checkpoint.error = self._error(transcript, ending)
         checkpoint.match = self._until.line if self._until and ending.cause == "until" else None
         is_done = ending.is_at_prompt or ending.cause in ("until", "quiet")
-        return has_exit_code or (is_done and checkpoint.error is None)
+        return self.has_exit_code(ending) or (is_done and checkpoint.error is None)
 
     def has_exit_code(self, ending: Ending) -> bool:
         """Amid a statement, or in a program that the line has started, the question would be taken for input."""
-        mode, checkpoint = self.talk.prompts.learned.mode, self.talk.checkpoint
-        has_run = "erase" not in checkpoint.fired and self.typed != ENTER
+        request, mode = self._job.request, self.talk.prompts.learned.mode
         is_at_shell = mode == "shell" or (ending.sign.is_known and mode != "continuation")
+        has_run = "erase" not in self.talk.checkpoint.fired and not self._is_blank
+        return request.check_exit and ending.is_at_prompt and is_at_shell and has_run
+
+    def _prompt_or_question(self, moment: Moment) -> Cue | None:
+        if moment.sign.kind is Kind.OUTPUT:
+            return None
+        if self.typed:
+            return moment.cue(moment.sign)
+        # Behind an old prompt a `telnet_send` may be on its way.
+        return moment.cue(moment.sign.at_most(moment.device.certainty if moment.has_heard else Certainty.LIKELY))
+
+    def _despite_until(self, moment: Moment) -> Cue | None:
+        """A plain question, or a failure and the prompt, shows that the awaited text will not come."""
+        sign, transcript = moment.sign, moment.transcript
+        if sign.kind in QUESTIONS:
+            return moment.cue(sign.at_most(Certainty.POSSIBLE))
+        if not sign.is_known:
+            return None
+        verdict = self._new_verdict(copy(self.talk.findings), transcript)
+        verdict.see(transcript.text_from(transcript.unread_from)[1])
+        return moment.cue(sign.at_most(Certainty.LIKELY)) if verdict.has_failed() else None
+
+    def _error(self, transcript: Transcript, ending: Ending) -> str | None:
+        is_finished = ending.cause != "timeout"
+        if self._verdict.findings.failure is not None:
+            return self._verdict.findings.failure
+        if is_finished and self.typed and transcript.echo and transcript.echo.missing:
+            return cut_short(self.text, "and may have run what was left")
+        is_code_to_come = self._job.request.check_exit and (not is_finished or ending.sign.kind in ASKING)
         return (
-            self._job.request.check_exit
-            and ending.is_at_prompt
-            and is_at_shell
-            and (has_run or not self._job.request.command)
+            None if is_code_to_come or self.has_exit_code(ending) else self._verdict.complaint(is_finished=is_finished)
         )
 
-    def _new_verdict(self, findings: Findings, *, is_whole: bool) -> Verdict:
-        return Verdict(self.talk.prompts, findings, self._job.fail_on, self.text, is_whole=is_whole)
-
-    def _has_failed(self, transcript: Transcript) -> bool:
-        verdict = self._new_verdict(Findings(), is_whole=True)
-        verdict.see(transcript.text_from(transcript.unread_from)[1])
-        found = self._verdict.findings
-        return bool(verdict.complaint(is_finished=True) or found.complaint) or (
-            verdict.findings.failure,
-            found.failure,
-        ) != (None, None)
+    def _new_verdict(self, findings: Findings, transcript: Transcript) -> Verdict:
+        return Verdict(self.talk.prompts, findings, self._job.fail_on, self.text, is_whole=transcript.unread_from == 0)
 
 
 class ExitCode(Step):
@@ -218,7 +216,7 @@ class CommandThenLogin(Authenticate):
         return not self.talk.checkpoint.has_logged_in
 
     def open(self, transcript: Transcript) -> None:
-        self._job.start = self.talk.position if self._job.start is None else self._job.start
+        self._job.begin_at(self.talk.position)
         transcript.on_output = Verdict(self.talk.prompts, self.talk.findings, self._job.fail_on, "", is_whole=False).see
 
     def looks(self, transcript: Transcript) -> list[Look]:
@@ -235,4 +233,4 @@ class LoginFirst(Authenticate):
     """Where the login question shows already, it is answered before the run's lines."""
 
     def is_due(self) -> bool:
-        return self.talk.device.place in (Kind.USERNAME, Kind.PASSWORD)
+        return self.talk.device.place in LOGIN_QUESTIONS

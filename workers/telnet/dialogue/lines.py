@@ -1,6 +1,7 @@
 """What a line of a device's text is. Nothing else in the dialogue asks the patterns that."""
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from keepline.workers.telnet.dialogue.patterns import markers_of
@@ -85,9 +86,7 @@ class Classifier:
 
     def _with_a_log(self, line: str) -> Sign | None:
         """A console logs wherever its cursor is."""
-        ends = [
-            end.end() for _, end in zip(range(_MOST_PAUSES), _PAUSE.finditer(line, 0, LONGEST_QUESTION), strict=False)
-        ]
+        ends = [end.end() for end in islice(_PAUSE.finditer(line, 0, LONGEST_QUESTION), _MOST_PAUSES)]
         if marker := markers_of(self._patterns, self._device.pager).match(line):
             ends.insert(0, marker.end())
         for end in ends:

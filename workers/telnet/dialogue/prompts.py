@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -122,7 +123,7 @@ class Prompts:
         """What follows the known prompt, on a line that starts with it."""
         if self.is_known(line.strip()):
             return ""
-        for _, end in zip(range(_MOST_ENDS), _PROMPT_END.finditer(line, 0, LONGEST_PROMPT), strict=False):
+        for end in islice(_PROMPT_END.finditer(line, 0, LONGEST_PROMPT), _MOST_ENDS):
             if self.is_known(line[: end.end()].strip()):
                 return line[end.end() :]
         return None

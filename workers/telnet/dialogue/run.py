@@ -68,6 +68,8 @@ def _check_typable(line: Line, lines: list[str], request: Run) -> None:
             if size > _LONGEST_TYPED_BYTES:
                 message = f"a line of {argument} is {size} bytes, and the most is {_LONGEST_TYPED_BYTES}; split it"
                 raise ToolError("limit_exceeded", message)
+    if request.login and lines and patterns_of(platform_of(line)).help_line.search(lines[-1].strip()):
+        raise ToolError("invalid_argument", "a line that ends in ? may only ask for help; run it without login")
     if request.check_exit:
         platform = find_platform(line, request.platform) if request.platform else platform_of(line)
         if not platform.exit_command or line.settings.until or line.settings.quiet_s:

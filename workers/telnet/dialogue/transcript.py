@@ -7,6 +7,7 @@ worker can work it out again.
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from keepline.protocol.rendering import render, text_decoder, with_line_ends, without_styles
 from keepline.workers.telnet.dialogue.echo import Echo
@@ -102,6 +103,9 @@ class Transcript:
             if (line := self._held[start:end]).strip():
                 yield self._held_at + start, line
             end = start - 1
+
+    def last_lines(self, most: int) -> list[str]:
+        return [line for _, line in islice(self.lines_backwards(), most)]
 
     def last_words(self) -> str:
         """The last line but for log messages, stripped."""
@@ -224,7 +228,7 @@ class Transcript:
     def _under_messages(self) -> Sign:
         """Such as another user's, which have no shape to know them by."""
         lines = self.lines_backwards() if self._prompts.is_distinctive else ()
-        for _, (offset, line) in zip(range(_MOST_MESSAGES_OVER_PROMPT), lines, strict=False):
+        for offset, line in islice(lines, _MOST_MESSAGES_OVER_PROMPT):
             if (sign := self._classifier.classify(line)).is_known and not sign.before:
                 return sign.at_most(Certainty.POSSIBLE)._replace(offset=offset, has_logs=False)
         return NO_SIGN

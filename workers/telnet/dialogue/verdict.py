@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from keepline.workers.patterns import bounded
 from keepline.workers.telnet.dialogue.checkpoint import Findings
@@ -30,9 +31,8 @@ class Verdict:
         self._prompts = prompts
         self._patterns = patterns = prompts.patterns
         self._fail_on = fail_on
-        self._is_help = patterns.help_line.search(command) is not None
-        self._is_configuring = (
-            prompts.learned.mode == "configuration" and not self._is_help and not patterns.show_command.match(command)
+        self._is_configuring = prompts.learned.mode == "configuration" and not (
+            patterns.help_line.search(command.strip()) or patterns.show_command.match(command.strip())
         )
         self._first_lines = _EDGE_LINES if is_whole else 0
         self._tail = ""
@@ -57,6 +57,9 @@ class Verdict:
         lines = self._edge(reversed(self._tail.split("\n")[len(self._tail) == _EDGE :]), _EDGE_LINES)
         return next(filter(self._is_error, reversed(list(lines))), None)
 
+    def has_failed(self) -> bool:
+        return self.findings.failure is not None or self.complaint(is_finished=True) is not None
+
     def _see_configuration(self, text: str) -> None:
         """Lists of refusals are never whole. Here silence is success, so whatever has their shape is one."""
         for line in self._edge(text.split("\n"), len(text)):
@@ -72,7 +75,7 @@ class Verdict:
             for line in map(str.strip, lines)
             if line and (not self._prompts.is_log(line) or self._is_error(line))
         )
-        return (line for _, line in zip(range(most), said, strict=False))
+        return islice(said, most)
 
     def _is_error(self, line: str) -> bool:
         return self._patterns.error.match(line) is not None and not self._is_harmless(line)

@@ -14,6 +14,7 @@ MOST_KEYS = 4  # times that one step wakes the line or declines an offer
 
 _SILENCE_S = 1.0
 _LONGEST_BLANK = 64
+_MOST_MESSAGES_OVER_QUESTION = 50
 _ASLEEP = Sign(Kind.ASLEEP)
 
 
@@ -21,6 +22,13 @@ def has_shown_nothing(moment: Moment) -> bool:
     line = moment.line
     start = max(line.start, line.connected_at_position)
     return line.end - start <= _LONGEST_BLANK and not line.read(start, line.end).strip(b"\r\n\0\a\b ")
+
+
+def asked_for_a_name(moment: Moment) -> bool:
+    """Whether one of the last lines starts with that question, whatever has followed it."""
+    lines = [moment.transcript.last, *moment.transcript.last_lines(_MOST_MESSAGES_OVER_QUESTION)]
+    starts = ("".join(line.partition(":")[:2]).strip() for line in lines)
+    return any(map(moment.prompts.patterns.username.fullmatch, starts))
 
 
 def wake(moment: Moment) -> Cue | None:
@@ -42,11 +50,11 @@ def wake(moment: Moment) -> Cue | None:
 
 def finish_waking(moment: Moment) -> Cue | None:
     """What echoes a key before its Enter is a terminal's line, where CRLF may be two Enters."""
-    device, stretch, last = moment.device, moment.checkpoint.current, moment.transcript.last
-    if not (device.is_holding and stretch and stretch.reply == "wake"):
+    device = moment.device
+    if not (device.is_holding and _follows_the_wake_keys(moment)):
         return None
     *first, final = moment.prompts.patterns.platform.wake
-    is_echoed = last.isspace()
+    is_echoed = moment.transcript.last.isspace()
 
     def press() -> None:
         if is_echoed:
@@ -60,12 +68,12 @@ def finish_waking(moment: Moment) -> Cue | None:
 
 def _has_given_a_blank_name(moment: Moment) -> bool:
     """getty takes a space for a name. The password for that is none, and then it asks for the name again."""
-    stretch, is_name_question = moment.checkpoint.current, moment.prompts.patterns.username.fullmatch
-    if stretch and stretch.reply == "wake":  # the keys may have crossed a slow device's question
-        lines = (line for _, line in moment.transcript.lines_backwards())
-        if any(is_name_question("".join(line.partition(":")[:2]).strip()) for line in lines):
-            return True
-    return moment.device.gave_blank_name
+    # The keys may also have crossed a slow device's question.
+    return moment.device.gave_blank_name or (_follows_the_wake_keys(moment) and asked_for_a_name(moment))
+
+
+def _follows_the_wake_keys(moment: Moment) -> bool:
+    return moment.checkpoint.current is not None and moment.checkpoint.current.reply == "wake"
 
 
 def _asleep(at: float, reply: Reply) -> Cue:

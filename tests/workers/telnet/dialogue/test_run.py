@@ -435,6 +435,7 @@ def test_a_runaway_pattern_is_stopped():
         ({"command": "ok\n한"}, "ascii lacks"),
         ({"command": "ok\n" + "x" * 20_000}, "20000 bytes"),
         ({"command": "ok\n" * (MAX_COMMAND_LINES + 1)}, "several runs"),
+        ({"command": "ok\nreload ?", "login": True}, "without login"),
         ({"command": "ok", "platform": "cisco-ios"}, 'did you mean "cisco_ios"'),
     ],
 )

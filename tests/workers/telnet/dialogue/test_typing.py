@@ -103,17 +103,22 @@ def test_a_held_line_that_never_ran_is_not_called_done(cancels):
     assert (line.run("ok").output, ran) == ("fine", ["ok", "ok"])
 
 
-@pytest.mark.parametrize(("length", "limit"), [(300, 256), (4093, 9999)], ids=["line editor", "terminal"])
-def test_a_long_line_that_is_cut_does_not_run(length, limit):
-    line = ready(line_editor(ran := [], limit=limit), columns=9999)
-    result = line.run("rm " + "x" * length + "\nok")
+def test_a_long_line_that_is_cut_does_not_run():
+    line = ready(line_editor(ran := [], limit=256))
+    result = line.run("rm " + "x" * 300 + "\nok")
     assert (result.status, result.failed_line, result.output) == ("error", 1, "") and "cut" in result.device_error
     assert (line.run("ok").output, ran) == ("fine", ["ok", "ok"])
 
 
-def test_a_long_line_that_fits_runs_with_no_wait():
-    line = ready(line_editor(ran := []))
-    assert (line.run("x" * 4095).status, ran[1:], line.took) == ("done", ["x" * 4095], 0)
+@pytest.mark.parametrize(
+    ("length", "wrap", "last_key"), [(4095, b"", "\r"), (4096, b"", CTRL_U), (4096, b"\r\r\n", "\r")]
+)
+def test_a_whole_echo_is_entered_at_once_unless_a_bare_terminal_would_cut_it(length, wrap, last_key):
+    echo = b"x" * 999 + wrap + b"x" * (length - 999)
+    line = SimulatedLine(does(b"$ ", *[KEY] * length, echo, KEY, b"\r\n$ ")(), prompt=r"\$ ", columns=9999)
+    status = line.run("x" * length).status
+    assert (status, line.typed[-1]) == ("done" if last_key == "\r" else "error", last_key)
+    assert status == "error" or line.took == 0
 
 
 def test_a_long_line_is_entered_though_there_is_no_time_to_see_its_echo():
