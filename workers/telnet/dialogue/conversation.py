@@ -11,7 +11,7 @@ from keepline.workers.patterns import compile_pattern
 from keepline.workers.telnet.dialogue.checkpoint import Cause, Checkpoint, Findings, Reply, Stretch
 from keepline.workers.telnet.dialogue.echo import Echo, Trust
 from keepline.workers.telnet.dialogue.lines import NO_SIGN, Sign
-from keepline.workers.telnet.dialogue.patterns import platform_of
+from keepline.workers.telnet.dialogue.patterns import find_platform, platform_of
 from keepline.workers.telnet.dialogue.prompts import prompts_of
 from keepline.workers.telnet.dialogue.state import ASKING, Certainty, Kind, Learned, Reason
 from keepline.workers.telnet.dialogue.transcript import Transcript
@@ -80,6 +80,7 @@ class Conversation:
         self.line = line
         self.device = device = line.dialogue.device
         self.max_bytes = max_bytes
+        find_platform(line, device.platform or line.settings.platform)
         checkpoint = line.dialogue.checkpoint
         if checkpoint is None or (checkpoint.request, checkpoint.cursor) != (request, cursor):
             deadline = line.now + timeout_s

@@ -91,7 +91,8 @@ def find_platform(line: Line, name: str) -> Platform:
 def platform_of(line: Line) -> Platform:
     """`generic` gives way to a platform for as long as the device shows its signs."""
     device = line.dialogue.device
-    named = find_platform(line, device.platform or line.settings.platform)
+    # One that has left the config since the session began must not keep a ctrl-c from being sent.
+    named = line.platforms.get(device.platform or line.settings.platform) or line.platforms["generic"]
     if named.name != "generic":
         return named
     for platform in line.platforms.values():

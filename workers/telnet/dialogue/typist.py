@@ -84,8 +84,7 @@ def admit(line: Line, typed: Input, reason: Reason, request: int) -> None:
     if is_at_prompt and device.seen_at in (line.prompt_mark, line.suppressed_mark):
         device.marks_prompts = True
     if reason in (*_OWN_LINES, "send", "username") and device.is_holding and (typed.text or typed.is_entered):
-        line.type_key(erase_key(line))  # a call that was cut short left its line standing
-        device.is_holding = False
+        _erase_held_line(line, request)
     if reason != "held line":
         device.gave_blank_name = reason == "wake" and device.place is Kind.USERNAME
     device.is_holding = typed.is_held or (device.is_holding and not typed.is_entered)
@@ -95,6 +94,14 @@ def admit(line: Line, typed: Input, reason: Reason, request: int) -> None:
     if typed.is_entered or not (is_at_prompt or reason == "held line") or typed.is_held:
         device.place, device.replied_at = Kind.OUTPUT, line.end
         device.is_running |= reason in _OWN_LINES
+
+
+def _erase_held_line(line: Line, request: int) -> None:
+    """Its call was cut short, or is being overtaken."""
+    line.type_key(erase_key(line))
+    line.dialogue.device.is_holding = False
+    if (checkpoint := line.dialogue.checkpoint) and checkpoint.request != request:
+        checkpoint.findings.failure = "another call typed before this line's Enter, so it was erased and did not run"
 
 
 def _note_line(line: Line, typed: Input, reason: Reason, request: int) -> None:

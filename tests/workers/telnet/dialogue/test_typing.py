@@ -426,3 +426,22 @@ def test_a_secret_is_typed_at_a_question_and_not_kept(question):
 def test_a_secret_may_answer_the_first_question():
     line = SimulatedLine(guarded(cli(), username=None))
     assert line.run("hunter2222", secret=True).prompt == "r1#"
+
+
+def test_a_held_line_that_a_send_overtakes_is_not_called_done():
+    def overtaking():
+        yield from does(b"$ ", *[KEY] * 4, b"ls ?")()
+        line.send("ok")
+        yield from line_editor(ran, b"$ ", typed="ls ?", is_asleep=True)
+
+    ran, line = [], SimulatedLine(overtaking())
+    assert ("did not run" in line.run("ls ?").device_error, ran) == (True, ["ok"])
+
+
+def test_a_platform_that_is_gone_stops_runs_and_no_send():
+    line = session({}, platform="frr")
+    del line.platforms["frr"]
+    line.send(key="ctrl-c")
+    assert "is not one of" in refusal(line.run, "ok").message and line.typed == "\x03"
+    line.run("ok", platform="generic")
+    assert line.typed == "\x03ok\r"
