@@ -1,10 +1,12 @@
 """The root of the supervision tree: what every call works with, started and stopped in order."""
 
+import functools
 import gc
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
+from typing import TypeVarTuple
 
 import trio
 
@@ -22,6 +24,7 @@ from keepline.supervisor.processes.launch import Launched
 from keepline.supervisor.processes.pool import Pool
 from keepline.supervisor.processes.spawner import Spawner
 from keepline.supervisor.runtime.events import SessionEvent, Topic, log, log_event
+from keepline.supervisor.runtime.tasks import contained
 from keepline.supervisor.sessions.adoption import adopt_all
 from keepline.supervisor.sessions.context import SessionContext
 from keepline.supervisor.sessions.leases import Leases
@@ -30,6 +33,7 @@ from keepline.supervisor.sessions.registry import Registry
 _SWEEP_EVERY_S = 3600
 _MARKING_S = 2
 _OBJECTS_PER_COLLECTION = 10_000  # at the default, collecting takes most of the time spent on a large request
+_Arguments = TypeVarTuple("_Arguments")
 
 
 class Core:
@@ -57,6 +61,10 @@ class Core:
         self.approvals = Approvals(keys.server.approval_s)
         self.fleets = Fleets()
 
+    def start_task(self, work: Callable[[*_Arguments], Awaitable[object]], *arguments: *_Arguments) -> None:
+        """For work on a client's behalf that outlives its caller. A fault in it ends nothing else."""
+        self.nursery.start_soon(contained, functools.partial(work, *arguments), name=work)
+
     async def stop_pools(self) -> None:
         await self.fleets.interrupt()  # they need a pool for their last rows
         await self.sqlite.close()
@@ -77,7 +85,7 @@ async def open_core(config: Config, launched: Launched, *, is_daemon: bool = Fal
         with ExitStack() as listeners:
             listeners.enter_context(core.session_events.listening(core.note))
             listeners.callback(core.audit.close)
-            nursery.start_soon(core.sqlite.grow)
+            core.start_task(core.sqlite.grow)
             if is_daemon:
                 config.state.make(config.state.sessions)
                 await adopt_all(core.session_context, core.registry)

@@ -1,6 +1,7 @@
 """The command line's end of the daemon's Unix socket.
 
-A connection may open with one greeting of Keepline's own (see `daemon.local`); after `keepline/bind` it is plain MCP.
+A connection may open with one greeting of Keepline's own (see `transports.unix_socket`).
+After `keepline/bind` it is plain MCP.
 """
 
 import contextlib
@@ -18,6 +19,7 @@ from keepline.supervisor.runtime.refusal import Refusal
 
 GONE = "the Keepline daemon went away during the call; sessions survive a restart, so check its effect, then call again"
 _START_WITHIN_S = 30
+_MISSING_CAPABILITY = -32021
 _ENVELOPE = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 
 
@@ -41,9 +43,12 @@ class DaemonClient:
             line = b""
         if not line.endswith(b"\n"):
             raise DaemonGone(GONE if method == "tools/call" else "the daemon went away before it answered; see its log")
-        if "error" in (reply := msgspec.json.decode(line)):
-            raise Refusal(reply["error"]["message"])
-        return reply["result"]
+        if not (error := (reply := msgspec.json.decode(line)).get("error")):
+            return reply["result"]
+        if error["code"] != _MISSING_CAPABILITY:
+            raise Refusal(error["message"])
+        text = msgspec.json.encode({"error": {"code": error["data"]["code"], "message": error["message"]}}).decode()
+        return {"content": [{"text": text}], "isError": True}  # as the same call fails with no daemon
 
     def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         """The result or the error as JSON, and whether the call succeeded."""

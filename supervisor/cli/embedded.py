@@ -8,7 +8,6 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from keepline.supervisor.cli.sdk_import import defer_sdk_front_pages
 from keepline.supervisor.daemon.options import Options
 from keepline.supervisor.processes.launch import launch_spawner, raise_descriptor_limit
 from keepline.supervisor.runtime.refusal import Refusal
@@ -19,7 +18,6 @@ def serve_on_stdio(options: Options) -> NoReturn:
     launched = launch_spawner()
     source, sink = _take_stdio()
     gc.disable()  # importing makes much that lasts and little garbage
-    defer_sdk_front_pages()
 
     from keepline.supervisor.daemon.local_user import configured_caller
 

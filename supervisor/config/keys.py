@@ -58,7 +58,6 @@ class AuditKeys(Section):
 
 class ServerKeys(Section):
     log_format: Literal["text", "json"] = "text"
-    direct_calls: bool = True
     node: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,32}\Z")] | None = None
     orphan_s: _Seconds = 3600
     approval_s: _Seconds = 300

@@ -46,7 +46,7 @@ def restore_tickets(core: Core) -> None:
         for ticket in handed_on.tickets:
             with contextlib.suppress(KeyError):  # the new config lacks one of its devices
                 core.leases.keep(ticket, [core.config.inventory.devices[name] for name in ticket.devices])
-        core.nursery.start_soon(_lapse, core, left_s)
+        core.start_task(_lapse, core, left_s)
 
 
 async def _lapse(core: Core, after_s: float) -> None:

@@ -73,7 +73,8 @@ class Daemon:
             await self._leaving.wait()
             await self._wind_down(core)
             nursery.cancel_scope.cancel()
-            local.hang_up()
+            if not self._is_stopping:
+                local.hang_up()
 
     async def _wind_down(self, core: Core) -> None:
         with trio.move_on_after(_LULL_WITHIN_S):  # most calls are short, and need not be cut

@@ -1,6 +1,6 @@
 """MCP, whatever carries it: the lifecycle, resources, prompts, and questions to the client.
 
-The SDK's low-level `server` owns the lifecycle and the revisions. On our own streams a `connection` gives plain tool
-calls a `fast_path` past it; both paths meet in `calls`, which leads into the tools' pipeline.
+Each client has a `dispatcher`, which answers each `request` into the `sink` that came with it. A `tools/call` goes
+through `calls` into the tools' pipeline. The lifecycle and the other methods go to the SDK's low-level `server`.
 It may import `tools` and the layers below.
 """

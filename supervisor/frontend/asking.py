@@ -112,18 +112,18 @@ class AskableClient(Client):
         raise InputRequired({"resultType": "input_required", "inputRequests": question, "requestState": nonce})
 
     async def roots(self) -> list[str]:
-        if self._channel.is_modern:
-            return _folders(await self.ask("roots/list", {}))
         known = self._channel.known_roots
-        async with known.asking:
+        async with known.asking:  # which also keeps calls in their order
+            if self._channel.is_modern:
+                return await _folders(await self.ask("roots/list", {}))
             if known.paths is not None:
                 return known.paths
             # Stored before it is filled, so that a change announced while the client answers is not overwritten.
             known.paths = paths = []
             try:
                 with contextlib.suppress(ClientRefused), trio.move_on_after(_ROOTS_WITHIN_S):
-                    paths += _folders(await self.ask("roots/list", {}))
-            except trio.Cancelled:
+                    paths += await _folders(await self.ask("roots/list", {}))
+            except BaseException:
                 known.paths = None
                 raise
             return paths
@@ -143,8 +143,9 @@ def _digest(value: object) -> bytes:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).digest()
 
 
-def _folders(answer: dict[str, Any]) -> list[str]:
+async def _folders(answer: dict[str, Any]) -> list[str]:
     roots = answer.get("roots")
     uris = [root.get("uri") for root in roots if isinstance(root, dict)] if isinstance(roots, list) else []
     paths = [unquote(urlsplit(uri).path) for uri in uris if isinstance(uri, str) and uri.startswith(_LOCAL_FILE)]
-    return [os.path.realpath(path) for path in paths if "\0" not in path]
+    resolving = (os.path.realpath(path) for path in paths if "\0" not in path)
+    return await trio.to_thread.run_sync(lambda: list(resolving), abandon_on_cancel=True)  # a mount may hang

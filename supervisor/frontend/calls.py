@@ -1,48 +1,46 @@
-"""From a `tools/call` to its result, by either path: progress and log messages while it runs, then the reply."""
+"""From a `tools/call` to its result: progress and log messages while it runs, then the reply."""
 
 import time
 from typing import Any
 
 import msgspec
 import trio
-from mcp_types import LOG_LEVEL_META_KEY
+from mcp.shared.exceptions import MCPError
+from mcp_types import INVALID_PARAMS, LOG_LEVEL_META_KEY
 
-from keepline.protocol.catalogue import Tool
+from keepline.protocol.catalogue import TOOLS, Tool, no_such_tool
 from keepline.protocol.errors import ToolError
-from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.core import Core
-from keepline.supervisor.frontend.asking import AskableClient, Channel, OpenQuestions
+from keepline.supervisor.frontend.asking import AskableClient, OpenQuestions
 from keepline.supervisor.frontend.client_log import LEVELS, CallLog
-from keepline.supervisor.tools.call import Call, InputRequired
+from keepline.supervisor.frontend.request import Request
+from keepline.supervisor.frontend.request_context import protocol_error
+from keepline.supervisor.frontend.sink import PIECE_BYTES, text_and_value
+from keepline.supervisor.tools.call import Call, InputRequired, MissingCapability
 from keepline.supervisor.tools.pipeline import call_tool
 
 _PROGRESS_EVERY_S = 1
 
 
-async def answer_call(
-    core: Core, caller: Caller, channel: Channel, questions: OpenQuestions, tool: Tool, params: dict[str, Any]
-) -> dict[str, Any]:
-    """`structuredContent` is a `msgspec.Raw`: the worker's own bytes."""
-    call = Call(core, caller, AskableClient(channel, questions, caller.owner, params))
-    meta = params.get("_meta") or {}
-    if channel.is_modern and (level := meta.get(LOG_LEVEL_META_KEY)) in LEVELS:
-        async with CallLog(core, caller, channel, level, (params.get("arguments") or {}).get("session_id")):
-            return await _result_with_progress(call, channel, tool, params, meta.get("progressToken"))
-    return await _result_with_progress(call, channel, tool, params, meta.get("progressToken"))
-
-
-async def _result_with_progress(
-    call: Call, channel: Channel, tool: Tool, params: dict[str, Any], token: str | int | None
-) -> dict[str, Any]:
-    if token is None:
-        return await _result(call, tool, params)
-    # The ticker lives outside this task, since leaving a nursery is a checkpoint, where a cancellation would lose a
-    # result that has already been consumed.
-    call.core.nursery.start_soon(_report_progress, call, channel, token, ticking := trio.CancelScope())
+async def answer_call(core: Core, questions: OpenQuestions, request: Request) -> dict[str, Any]:
+    """Raises `MCPError`. The result holds the worker's own bytes, which only a sink can encode."""
+    caller, params = request.link.caller, request.params
+    if (tool := TOOLS.get(params["name"])) is None:
+        raise MCPError(INVALID_PARAMS, no_such_tool(params["name"]))
+    call = Call(core, caller, AskableClient(request, questions, caller.owner, params))
+    meta, ticking = params.get("_meta") or {}, None
+    if (token := meta.get("progressToken")) is not None:
+        # The ticker lives outside this task, since leaving a nursery is a checkpoint, where a cancellation would lose a
+        # result that has already been consumed.
+        core.start_task(_report_progress, call, request, token, ticking := trio.CancelScope())
     try:
-        return await _result(call, tool, params)
+        if request.is_modern and (level := meta.get(LOG_LEVEL_META_KEY)) in LEVELS:
+            async with CallLog(core, caller, request, level, (params.get("arguments") or {}).get("session_id")):
+                return await _result(call, tool, request)
+        return await _result(call, tool, request)
     finally:
-        ticking.cancel()
+        if ticking:
+            ticking.cancel()
 
 
 def failure(error: ToolError) -> dict[str, Any]:
@@ -50,26 +48,44 @@ def failure(error: ToolError) -> dict[str, Any]:
     return {"content": [{"type": "text", "text": text}], "isError": True}
 
 
-async def _result(call: Call, tool: Tool, params: dict[str, Any]) -> dict[str, Any]:
+async def _result(call: Call, tool: Tool, request: Request) -> dict[str, Any]:
     try:
-        result = await call_tool(call, tool, params.get("arguments") or {})
+        text, value = text_and_value(await _call_within_holdings(call, tool, request))
     except ToolError as error:
+        if request.is_modern and isinstance(error, MissingCapability):
+            raise protocol_error(error, None, is_modern=True) from None
         return failure(error)
     except InputRequired as question:
         return question.result
-    content = [{"type": "text", "text": result.decode()}]
-    return {"content": content, "structuredContent": msgspec.Raw(result), "isError": False}
+    return {"content": [{"type": "text", "text": text}], "structuredContent": value, "isError": False}
 
 
-async def _report_progress(call: Call, channel: Channel, token: str | int, ticking: trio.CancelScope) -> None:
+async def _call_within_holdings(call: Call, tool: Tool, request: Request) -> bytes:
+    """A long result that can be had again is not kept for a client that is far behind with its reading."""
+    arguments, holdings = request.params.get("arguments") or {}, request.link.holdings
+    result = await call_tool(call, tool, arguments)
+    if len(result) <= PIECE_BYTES or not tool.is_read_only:
+        return result
+    if holdings.unread_bytes + len(result) <= call.core.config.keys.limits.result_bytes:
+        return result
+    del result
+    call.report("waiting for the client to read its earlier results")
+    async with holdings.catching_up:
+        for outbox in list(holdings.outboxes):
+            await outbox.has_room()
+        call.report("")
+        return await call_tool(call, tool, arguments)
+
+
+async def _report_progress(call: Call, request: Request, token: str | int, ticking: trio.CancelScope) -> None:
     started_at = time.monotonic()
     with ticking:
         while True:
             await trio.sleep(_PROGRESS_EVERY_S)
-            await channel.has_room()
+            await request.has_room()
             elapsed_s = round(time.monotonic() - started_at, 2)
             work = f"{call.tool} on {call.target}" if call.target else call.tool
             message = call.status or f"{work} has run for {elapsed_s:.0f} s"
             if not ticking.cancel_called:
                 progress = {"progressToken": token, "progress": elapsed_s, "message": message}
-                await channel.notify("notifications/progress", progress)
+                await request.notify("notifications/progress", progress)

@@ -90,7 +90,7 @@ class CallLog:
         is_ours = self._event_filter.reaches(event) and key in self._sessions
         if is_ours and (message := log_message(self._caller, event, self._level)):
             if not self._waiting:
-                self._core.nursery.start_soon(self._send_waiting)
+                self._core.start_task(self._send_waiting)
             self._waiting.append(message)
 
     async def _send_waiting(self) -> None:

@@ -1,18 +1,25 @@
 """Reading JSON-RPC within limits: lines from bytes, and messages from lines. It does no I/O."""
 
+import contextlib
 import gc
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, CONNECTION_CLOSED = -32700, -32600, -32602, -32000
 
+CANCELLED = "notifications/cancelled"
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
 RequestId = int | str
 Message = dict[str, Any]
 
+_FIRST_WITHOUT_NULL_ID = "2025-11-25"
 _EDGE_BYTES = 256
+_REREAD_BYTES = 1 << 20
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[^"\\]{0,100}")\s*'
 _MEMBER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*'
 _ID_AT_START = re.compile(rb"\s*\{\s*(?:" + _MEMBER + rb",\s*)*" + _ID + rb",")
@@ -21,9 +28,9 @@ _decode = msgspec.json.Decoder().decode
 
 
 class Malformed(Exception):
-    def __init__(self, code: int, message: str, request_id: RequestId | None = None) -> None:
+    def __init__(self, code: int, message: str, request_id: RequestId | None = None, data: object = None) -> None:
         super().__init__(message)
-        self.reply = error_reply(request_id, code, message)
+        self.reply = error_reply(request_id, code, message, data)
 
 
 class Oversized(NamedTuple):
@@ -33,8 +40,20 @@ class Oversized(NamedTuple):
     tail: bytes
 
 
-def error_reply(request_id: RequestId | None, code: int, message: str) -> Message:
-    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}
+def error_reply(request_id: RequestId | None, code: int, message: str, data: object = None) -> Message:
+    error = {"code": code, "message": message} | ({} if data is None else {"data": data})
+    return {"jsonrpc": "2.0", "id": request_id, "error": error}
+
+
+def for_revision(reply: Message, revision: str | None) -> Message:
+    """An id that is not known is null in JSON-RPC, and left out in the later revisions of MCP."""
+    if reply["id"] is None and revision and revision >= _FIRST_WITHOUT_NULL_ID:
+        return {name: value for name, value in reply.items() if name != "id"}
+    return reply
+
+
+def notification(method: str, params: dict[str, Any]) -> Message:
+    return {"jsonrpc": "2.0", "method": method, "params": params}
 
 
 class LineReader:
@@ -48,15 +67,20 @@ class LineReader:
         lines: list[bytes | Oversized] = []
         for piece in finished:
             if self._line or self._oversized or len(piece) > self._max_bytes:
-                self._add(piece)
-                lines.append(self._oversized or bytes(self._line))
-                self._line, self._oversized = bytearray(), None
+                self.add(piece)
+                lines.append(self.take())
             else:
                 lines.append(piece)
-        self._add(rest)
+        self.add(rest)
         return [line for line in lines if isinstance(line, Oversized) or (line and not line.isspace())]
 
-    def _add(self, piece: bytes) -> None:
+    def take(self) -> bytes | Oversized:
+        """Ends the line."""
+        line = self._oversized or bytes(self._line)
+        self._line, self._oversized = bytearray(), None
+        return line
+
+    def add(self, piece: bytes) -> None:
         if self._oversized:
             self._oversized = Oversized(self._oversized.head, (self._oversized.tail + piece)[-_EDGE_BYTES:])
             return
@@ -71,18 +95,29 @@ def parse(line: bytes | Oversized, max_bytes: int, max_depth: int) -> Any:
     if isinstance(line, Oversized):
         message = f"the message is over {max_bytes} bytes (limits.message_bytes); send less at a time"
         raise Malformed(INVALID_REQUEST, message, _id_near_edges(*line))
+    with refusing(line, max_depth):
+        return decode(line.removeprefix(BYTE_ORDER_MARK), max_depth)
+
+
+def decode(text: bytes, max_depth: int) -> Any:
+    """Raises `ValueError`, or `RecursionError` if it is too deep."""
+    value = _decode(text)
+    if text.count(b"[") + text.count(b"{") > max_depth and _is_deeper(value, max_depth):
+        raise RecursionError
+    return value
+
+
+@contextlib.contextmanager
+def refusing(line: bytes, max_depth: int) -> Iterator[None]:
+    """Turns a failure to decode the line into `Malformed`."""
     try:
-        value = _decode(line.removeprefix(b"\xef\xbb\xbf"))
-        if line.count(b"[") + line.count(b"{") <= max_depth or not _is_deeper(value, max_depth):
-            return value
+        yield
     except RecursionError:
-        pass
+        message = f"the message is nested more than {max_depth} levels deep (limits.message_depth)"
+        raise Malformed(INVALID_REQUEST, message, _id_near_edges(line[:_EDGE_BYTES], line[-_EDGE_BYTES:])) from None
     except ValueError as error:
-        raise Malformed(
-            PARSE_ERROR, f"the message is not valid JSON in UTF-8: {error}", _id_if_readable(line)
-        ) from None
-    message = f"the message is nested more than {max_depth} levels deep (limits.message_depth)"
-    raise Malformed(INVALID_REQUEST, message, _id_near_edges(line[:_EDGE_BYTES], line[-_EDGE_BYTES:]))
+        message = f"the message is not valid JSON in UTF-8: {error}"
+        raise Malformed(PARSE_ERROR, message, _id_if_readable(line)) from None
 
 
 def check(message: Any) -> Message:
@@ -125,7 +160,8 @@ def _id_near_edges(head: bytes, tail: bytes) -> RequestId | None:
 def _id_if_readable(line: bytes) -> RequestId | None:
     """Half a surrogate pair, NaN or a huge number spoils one value, and leaves the rest readable."""
     try:
-        json.loads(line)
+        if len(line) <= _REREAD_BYTES:  # a longer one would stall the loop, so is taken on trust like an oversized one
+            json.loads(line)
     except (ValueError, RecursionError):
         return None
     return _id_near_edges(line[:_EDGE_BYTES], line[-_EDGE_BYTES:])

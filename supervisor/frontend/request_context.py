@@ -5,14 +5,14 @@ from typing import Any
 
 import msgspec
 from mcp.shared.exceptions import MCPError
-from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY
 
 from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.core import Core
-from keepline.supervisor.tools.call import Call, Client
+from keepline.supervisor.tools.call import Call, Client, MissingCapability
 from keepline.supervisor.tools.pipeline import call_tool, guarded, is_allowed
 
 _RESOURCE_NOT_FOUND = -32002  # until 2026-07-28, which retired it
@@ -48,6 +48,9 @@ class RequestContext:
 
 def protocol_error(error: ToolError, uri: str | None, *, is_modern: bool) -> MCPError:
     """Only a tool has a result that can say that it failed."""
+    if is_modern and isinstance(error, MissingCapability):
+        data: dict[str, Any] = {"code": error.code, "requiredCapabilities": {error.capability: {}}}
+        return MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, error.message, data)
     code = INTERNAL_ERROR if error.code in _OUR_FAULT else INVALID_PARAMS
     if uri is not None and not is_modern and (error.code in _MISSING or "uri" in error.details):
         code = _RESOURCE_NOT_FOUND

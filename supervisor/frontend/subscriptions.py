@@ -110,7 +110,7 @@ class Feed:
 
     def _start_watching(self, key: _Key, session: Session) -> None:
         self._watchers[key] = scope = trio.CancelScope()
-        self._core.nursery.start_soon(self._watch, key, session, session.ring.end, scope)
+        self._core.start_task(self._watch, key, session, session.ring.end, scope)
 
     def _stop_watching(self, key: _Key) -> None:
         if scope := self._watchers.pop(key, None):
@@ -134,7 +134,7 @@ class Feed:
         self._outbox[subject] = (method, params)
         if not self._sender:
             self._sender = trio.CancelScope()
-            self._core.nursery.start_soon(self._send, self._sender)
+            self._core.start_task(self._send, self._sender)
 
     async def _send(self, scope: trio.CancelScope) -> None:
         with scope:

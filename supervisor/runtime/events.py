@@ -25,14 +25,17 @@ class SessionEvent(NamedTuple):
 
 
 class Topic(Generic[T]):
-    """A listener must not wait, and must not fail."""
+    """A listener must not wait. A fault in one reaches neither the publisher nor the other listeners."""
 
     def __init__(self) -> None:
         self.listeners: list[Callable[[T], None]] = []
 
     def publish(self, event: T) -> None:
         for listener in self.listeners.copy():
-            listener(event)
+            try:
+                listener(event)
+            except Exception:
+                log.exception("a listener failed")
 
     @contextmanager
     def listening(self, listener: Callable[[T], None]) -> Iterator[None]:

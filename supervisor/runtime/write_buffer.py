@@ -1,32 +1,56 @@
-"""The writing end of a pipe or socket. A message is queued whole, so cancelling a call never leaves half of one."""
+"""What waits to be written. A message is queued whole, so cancelling a call never leaves half of one."""
 
 import os
 import select
 from collections import deque
+from collections.abc import Iterator
 
 import trio
 
 ROOMY_BYTES = 1 << 20
 
 
-class WriteBuffer:
-    """Writes at once where there is room; otherwise one task writes the rest. The descriptor is non-blocking."""
+class Pieces:
+    """A long message, made a piece at a time as it is written. Its length is that of the memory it holds."""
 
-    def __init__(self, descriptor: int, nursery: trio.Nursery) -> None:
-        self.descriptor = descriptor
-        self._nursery = nursery
-        self._queue: deque[memoryview] = deque()
-        self._moved = trio.lowlevel.ParkingLot()
+    def __init__(self, pieces: Iterator[bytes], held_bytes: int) -> None:
+        self.pieces = pieces
+        self._held_bytes = held_bytes
+
+    def __len__(self) -> int:
+        return self._held_bytes
+
+
+class Outbox:
+    """Its owner takes from it, as fast as the other end reads."""
+
+    def __init__(self) -> None:
         self.waiting_bytes = 0
         self.is_broken = False
+        self._queue: deque[bytes | memoryview | Pieces] = deque()
+        self._filled, self._drained = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
 
-    def write(self, data: bytes) -> None:
-        written = 0 if self._queue else self._write_some(data)
-        if written < len(data) and not self.is_broken:
-            if not self._queue:
-                self._nursery.start_soon(self._drain)
-            self._queue.append(memoryview(data)[written:])
-            self.waiting_bytes += len(data) - written
+    def write(self, data: bytes | memoryview | Pieces) -> None:
+        if not self.is_broken:
+            self._queue.append(data)
+            self.waiting_bytes += len(data)
+            self._filled.unpark_all()
+
+    def take(self) -> bytes | memoryview:
+        """The next message, or the next piece of a long one. It is empty if nothing waits."""
+        while self._queue:
+            if isinstance(first := self._queue[0], Pieces) and (piece := next(filter(None, first.pieces), b"")):
+                return piece
+            self.waiting_bytes -= len(self._queue.popleft())
+            if not self.is_congested:
+                self._drained.unpark_all()
+            if not isinstance(first, Pieces):
+                return first
+        return b""
+
+    async def is_filled(self) -> None:
+        while not self._queue:
+            await self._filled.park()
 
     @property
     def is_congested(self) -> bool:
@@ -34,7 +58,31 @@ class WriteBuffer:
 
     async def has_room(self, most: int = ROOMY_BYTES) -> None:
         while self.waiting_bytes > most:
-            await self._moved.park()
+            await self._drained.park()
+
+    def close(self) -> None:
+        """Discards what waits, and whatever is written later."""
+        self.is_broken, self.waiting_bytes = True, 0
+        self._queue.clear()
+        self._drained.unpark_all()
+
+
+class WriteBuffer(Outbox):
+    """Writes to a non-blocking pipe or socket: at once where there is room, and otherwise through one task."""
+
+    def __init__(self, descriptor: int, nursery: trio.Nursery) -> None:
+        super().__init__()
+        self.descriptor = descriptor
+        self._nursery = nursery
+        self._is_draining = False
+
+    def write(self, data: bytes | memoryview | Pieces) -> None:
+        if not self._queue and not isinstance(data, Pieces) and not (data := self._write_some(data)):
+            return
+        super().write(data)
+        if self._queue and not self._is_draining:
+            self._is_draining = True
+            self._nursery.start_soon(self._drain)
 
     def has_reader(self) -> bool:
         poller = select.poll()
@@ -43,31 +91,33 @@ class WriteBuffer:
 
     def close(self) -> None:
         """Call it before closing the descriptor."""
-        self.is_broken = True
+        super().close()
         trio.lowlevel.notify_closing(self.descriptor)
 
-    def _write_some(self, data: bytes | memoryview) -> int:
+    def _write_some(self, data: bytes | memoryview) -> bytes | memoryview:
+        """Gives back what did not fit."""
         try:
-            return 0 if self.is_broken else os.write(self.descriptor, data)
+            return b"" if self.is_broken else memoryview(data)[os.write(self.descriptor, data) :]
         except BlockingIOError:
-            return 0
+            return data
         except OSError:
-            self.is_broken = True
-            return 0
+            super().close()
+            return b""
 
     async def _drain(self) -> None:
+        written = 0
         try:
-            while self._queue and not self.is_broken:
-                await trio.lowlevel.wait_writable(self.descriptor)
-                while self._queue and (written := self._write_some(self._queue[0])):
-                    self.waiting_bytes -= written
-                    if rest := self._queue.popleft()[written:]:
-                        self._queue.appendleft(rest)
-                if self.waiting_bytes <= ROOMY_BYTES:
-                    self._moved.unpark_all()
+            while data := self.take():
+                if rest := self._write_some(data):
+                    self._queue.appendleft(rest)
+                    self.waiting_bytes += len(rest)
+                    await trio.lowlevel.wait_writable(self.descriptor)
+                elif (written := written + len(data)) > ROOMY_BYTES:  # a quick reader must not have every turn
+                    written = 0
+                    await trio.lowlevel.checkpoint()
         except (trio.ClosedResourceError, OSError):  # epoll refuses a regular file, which falls short only when full
             self.is_broken = True
         finally:
-            self._queue.clear()
-            self.waiting_bytes = 0
-            self._moved.unpark_all()
+            self._is_draining = False
+            if self._queue:  # half a message may have gone, so nothing can follow it
+                super().close()

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from keepline.protocol.errors import ToolError
+from keepline.protocol.errors import ErrorCode, ToolError
 from keepline.protocol.messages import JobLimits
 from keepline.protocol.paths import PathScope
 from keepline.supervisor.access.audit import Decision
@@ -22,6 +22,14 @@ _YES_FORM = {
 
 class ClientRefused(Exception):
     """The client answered a question with an error."""
+
+
+class MissingCapability(ToolError):
+    """The call needs something that the client does not offer, for which 2026-07-28 has an error of its own."""
+
+    def __init__(self, code: ErrorCode, message: str, capability: str) -> None:
+        super().__init__(code, message)
+        self.capability = capability
 
 
 class InputRequired(Exception):
@@ -92,7 +100,10 @@ class Call:
             scope = self.caller.paths_with(await self.client.roots())
         if not all(scope.fences):
             cause = 'no folder is allowed: roots is empty, or it is "client" and this client names no roots'
-            raise ToolError("denied", f"{cause}; open a folder in the client, or list folders in the config")
+            message = f"{cause}; open a folder in the client, or list folders in the config"
+            if "client" in self.caller.root_limits and not self.client.offers("roots"):
+                raise MissingCapability("denied", message, "roots")
+            raise ToolError("denied", message)
         return scope if self.may_create else msgspec.structs.replace(scope, may_create=False)
 
     def limits(self, timeout_s: float, paths: PathScope | None = None) -> JobLimits:

@@ -9,12 +9,16 @@ from collections.abc import AsyncGenerator, AsyncIterator
 import trio
 
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.frontend.connection import GRACE_AT_END_S, open_connection
+from keepline.supervisor.frontend.dispatcher import Dispatcher
 from keepline.supervisor.frontend.jsonrpc import LineReader, Oversized
+from keepline.supervisor.frontend.request import Holdings, Link
 from keepline.supervisor.frontend.server import Frontend
+from keepline.supervisor.frontend.sink import Sink
+from keepline.supervisor.runtime.tasks import OrderedTasks
 from keepline.supervisor.runtime.write_buffer import ROOMY_BYTES, WriteBuffer
 
 _LINES_AT_ONCE = 16
+_GRACE_AT_END_S = 5
 
 Lines = AsyncIterator[bytes | Oversized]
 
@@ -39,15 +43,27 @@ async def read_lines(descriptor: int, max_bytes: int) -> AsyncGenerator[bytes | 
             yield line
 
 
+@contextlib.asynccontextmanager
+async def open_dispatcher(frontend: Frontend, caller: Caller, sink: Sink) -> AsyncIterator[Dispatcher]:
+    """For a client with a stream of its own. Leaving it cancels whatever is still in flight."""
+    link = Link(caller, Holdings(outboxes={sink.outbox}), sink)
+    with contextlib.ExitStack() as afterwards:
+        async with trio.open_nursery() as nursery:
+            yield afterwards.enter_context(contextlib.closing(Dispatcher(frontend, link, OrderedTasks(nursery))))
+            nursery.cancel_scope.cancel()
+
+
 async def serve_stream(frontend: Frontend, caller: Caller, lines: Lines, write_buffer: WriteBuffer) -> None:
-    async with open_connection(frontend, caller, write_buffer) as connection:
+    async with open_dispatcher(frontend, caller, sink := Sink(write_buffer)) as dispatcher:
         async for line in lines:
-            await connection.receive(line)
+            await dispatcher.receive_line(line, sink)
             if write_buffer.is_broken:
                 return
         if write_buffer.has_reader():  # else a read would consume what nobody will see
-            await connection.finish()
-            with trio.move_on_after(GRACE_AT_END_S):
+            with trio.move_on_after(_GRACE_AT_END_S):
+                await dispatcher.settled()
+            dispatcher.close("the input ended before it did")
+            with trio.move_on_after(_GRACE_AT_END_S):
                 await write_buffer.has_room(0)
 
 

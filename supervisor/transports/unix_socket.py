@@ -32,7 +32,7 @@ from keepline.supervisor.tools.call import Call, Client
 from keepline.supervisor.tools.pipeline import guarded
 from keepline.supervisor.tools.reading import wait_for_output
 from keepline.supervisor.tools.sessions import find
-from keepline.supervisor.transports.accepting import accepted
+from keepline.supervisor.transports.accepting import Acceptor
 from keepline.supervisor.transports.streams import Lines, read_lines, serve_stream
 
 _FOLLOW_FROM_BYTES_BACK = 2048
@@ -86,14 +86,15 @@ class LocalSocket:
         }
 
     async def serve(self, listener: socket.socket) -> None:
+        acceptor = Acceptor(listener, _refusal, None)
         async with trio.open_nursery() as nursery:
             while True:
-                connection = await accepted(listener)
+                connection = await acceptor.accept()
                 nursery.start_soon(self._serve_one, connection, len(self._connections))
                 self._connections.add(connection)
 
     def hang_up(self) -> None:
-        """Before the SDK can fail what is open in its own words: a relay says more, and carries subscriptions on."""
+        """For a restart: a relay carries a subscription on to the next daemon, unless it hears that it has ended."""
         for connection in self._connections:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
@@ -109,7 +110,7 @@ class LocalSocket:
                     write_buffer = WriteBuffer(connection.fileno(), nursery)
                     if others >= self._limits.connections:
                         refusal = f"the daemon has {others} connections (limits.connections); close some"
-                        write_buffer.write(msgspec.json.encode(error_reply(None, INVALID_REQUEST, refusal)) + b"\n")
+                        write_buffer.write(_refusal(refusal))
                         with trio.move_on_after(1):  # closing on an unread request would discard the refusal
                             await anext(lines, None)
                     elif (first := await anext(lines, None)) is not None:
@@ -169,6 +170,10 @@ class LocalSocket:
             await _stream_output(session, request.position, client)
             await client.write_buffer.has_room(0)
             nursery.cancel_scope.cancel()
+
+
+def _refusal(reason: str) -> bytes:
+    return msgspec.json.encode(error_reply(None, INVALID_REQUEST, reason)) + b"\n"
 
 
 async def _stream_output(session: Session, position: int | None, client: _LocalClient) -> None:

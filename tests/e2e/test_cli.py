@@ -67,21 +67,3 @@ def test_what_the_system_refuses_gets_one_line(home):
     ]:
         [complaint] = home.run("call", "telnet_list", status=status, preexec_fn=prepare).stderr.splitlines()
         assert cause in complaint
-
-
-def test_the_sdks_client_is_not_imported_until_it_is_asked_for():
-    script = """
-import sys
-from keepline.supervisor.cli.sdk_import import defer_sdk_front_pages
-defer_sdk_front_pages()
-import keepline.supervisor.transports.streams
-print("mcp.client" in sys.modules)
-from mcp import Client
-from mcp.server import MCPServer
-print(Client.__name__, MCPServer.__name__)
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
-        "False",
-        "Client",
-        "MCPServer",
-    ]

@@ -384,5 +384,3 @@ def test_the_model_is_sent_only_the_stretch_asked_about_without_secrets(daemon, 
     (sent,) = (request["messages"][0]["content"]["text"] for request in asked)
     assert "Gi1 is up" in sent and sent.endswith("Is Gi1 up?") and sent.count("</transcript>") == 1
     assert not any(word in sent for word in ("unrelated", "zebra", "$1$hash"))
-    error = daemon.client(revision).error("telnet_history", session_id=session, ask="Is Gi1 up?")
-    assert error["code"] == "invalid_argument" and "sampling" in error["message"]

@@ -372,7 +372,7 @@ def test_a_role_can_be_confined_to_the_clients_roots(daemon, db_path, tmp_path, 
     mcp = daemon.client(revision, role="project", offers={"roots": naming_roots(project)})
     assert calling(mcp, "sqlite_list_tables", db_path="b.db").value()["db_path"] == str(project / "b.db")
     assert calling(mcp, "sqlite_list_tables", db_path=db_path).error()["code"] == "denied"
-    for offers in ({}, {"roots": naming_roots()}, {"roots": lambda _: {"roots": [{"uri": "file://elsewhere/"}]}}):
+    for offers in ({"roots": naming_roots()}, {"roots": lambda _: {"roots": [{"uri": "file://elsewhere/"}]}}):
         mcp = daemon.client(revision, role="project", folder=tmp_path, offers=offers)
         error = calling(mcp, "sqlite_list_tables", db_path="a.db").error()
         assert error["code"] == "denied" and "names no roots" in error["message"]

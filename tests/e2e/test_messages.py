@@ -54,7 +54,7 @@ def test_each_revision_is_spoken(daemon, revision):
 def test_a_malformed_message_gets_its_error_and_the_server_goes_on(mcp, text, code, request_id):
     mcp.write(text)
     reply = mcp.hear(is_reply)
-    assert (reply["error"]["code"], reply["id"]) == (code, request_id)
+    assert (reply["error"]["code"], reply.get("id")) == (code, request_id)
     assert mcp.request("ping")["result"] == {}
 
 

@@ -35,3 +35,18 @@ async def test_it_stops_in_good_order_while_a_chore_is_on_a_worker(home, monkeyp
         await holding.wait()
         [busy] = [worker.pid for worker, job in core.text.workers.items() if job]
     eventually(lambda: not is_alive(busy))
+
+
+async def test_a_fault_in_a_clients_task_or_listener_ends_nothing_else(home, caplog):
+    async def fail(failing):
+        failing.set()
+        raise ValueError("in a task")
+
+    config, heard = load_config(str(home.config), StateFolder(str(home.state))), []
+    async with core_module.open_core(config, launch_spawner()) as core:
+        core.start_task(fail, failing := trio.Event())
+        await failing.wait()
+        core.finished_calls.listeners += [lambda _: 1 / 0, heard.append]
+        core.finished_calls.publish("a record")
+        await core.text.run(Job(SweepRecordings(str(home.folder), 1e9), JobLimits(), Housekeeping()))
+    assert heard == ["a record"] and "in a task" in caplog.text and "ZeroDivisionError" in caplog.text

@@ -10,7 +10,7 @@ import trio
 
 from keepline.supervisor.config.keys import Keys
 from keepline.supervisor.runtime.events import log
-from keepline.supervisor.transports.accepting import accepted
+from keepline.supervisor.transports.accepting import Acceptor
 from keepline.supervisor.transports.network.replies import Rejection
 
 PARTING_S = 0.5
@@ -104,10 +104,11 @@ class Connections:
         self._tls = tls
 
     async def serve(self, listener: socket.socket, handler: Handler) -> None:
+        acceptor = Acceptor(listener, _unavailable, self._tls)
         async with trio.open_nursery() as nursery:
             try:
                 while True:
-                    self.peers.add(peer := Peer(await accepted(listener), self._patience_s, self._slots))
+                    self.peers.add(peer := Peer(await acceptor.accept(), self._patience_s, self._slots))
                     nursery.start_soon(self._serve_one, peer, handler)
                     await self._make_room()
             finally:
@@ -137,3 +138,9 @@ class Connections:
         finally:
             peer.socket.close()
             self.peers.discard(peer)
+
+
+def _unavailable(reason: str) -> bytes:
+    body = (rejection := Rejection(503, reason)).body()
+    headers = [*rejection.headers, (b"content-length", b"%d" % len(body)), (b"connection", b"close")]
+    return b"\r\n".join([b"HTTP/1.1 503 Service Unavailable", *map(b": ".join, headers), b"", body])

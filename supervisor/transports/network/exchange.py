@@ -1,6 +1,5 @@
 """One HTTP request and its response, over ASGI."""
 
-import msgspec
 import trio
 from starlette.types import Message, Receive, Scope, Send
 
@@ -8,7 +7,6 @@ from keepline.supervisor.transports.network.replies import Headers, Rejection, h
 
 _SLOWEST_BYTES_PER_S = 16 << 10
 _DISCARD_FOR_S = 2
-_EVENT_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache, no-transform")]
 
 
 class ClientGone(Exception):
@@ -19,8 +17,6 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
         self.status: int | None = None  # once the response has begun
-        self.is_event_stream = False
-        self.is_complete = False
         self._receive = receive
         self._send = send
         self._has_more_body = True
@@ -38,15 +34,11 @@ class Exchange:
         self._is_gone = message["type"] == "http.disconnect"
         return message
 
-    async def send(self, message: Message) -> None:
+    async def _pass_on(self, message: Message) -> None:
         if self._is_gone:
             return
         await trio.lowlevel.checkpoint_if_cancelled()
-        if message["type"] == "http.response.start":
-            self.status = message["status"]
-            self.is_event_stream = "event-stream" in (header(message["headers"], b"content-type") or "")
-        else:
-            self.is_complete = not message.get("more_body")
+        self.status = message.get("status", self.status)
         with trio.CancelScope(shield=True):  # hypercorn's state must match ours; the socket bounds the wait
             await self._send(message)
 
@@ -69,8 +61,7 @@ class Exchange:
         return bytes(body)
 
     async def respond(self, status: int, headers: Headers, body: bytes) -> None:
-        length = (b"content-length", b"%d" % len(body))
-        await self.send({"type": "http.response.start", "status": status, "headers": [*headers, length]})
+        await self.start(status, [*headers, (b"content-length", b"%d" % len(body))])
         await self.write(body)
         with trio.move_on_after(_DISCARD_FOR_S):  # closing on an unread request would reset the response away
             while self._has_more_body:
@@ -78,25 +69,22 @@ class Exchange:
         await self.end()
 
     async def reject(self, rejection: Rejection) -> None:
+        body = rejection.body(self.header(b"mcp-protocol-version"))
         if self.scope["type"] == "http":
-            await self.respond(rejection.status, rejection.headers, rejection.body)
+            await self.respond(rejection.status, rejection.headers, body)
         else:
             head = {"status": rejection.status, "headers": rejection.headers}
             await self._send({"type": "websocket.http.response.start", **head})
-            await self._send({"type": "websocket.http.response.body", "body": rejection.body})
+            await self._send({"type": "websocket.http.response.body", "body": body})
 
-    async def start_events(self) -> None:
-        await self.send({"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM})
+    async def start(self, status: int, headers: Headers) -> None:
+        await self._pass_on({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, data: bytes) -> None:
-        await self.send({"type": "http.response.body", "body": data, "more_body": True})
+        await self._pass_on({"type": "http.response.body", "body": data, "more_body": True})
 
     async def end(self) -> None:
-        await self.send({"type": "http.response.body", "body": b""})
-
-
-def event(message: object) -> bytes:
-    return b"event: message\r\ndata: " + msgspec.json.encode(message) + b"\r\n\r\n"
+        await self._pass_on({"type": "http.response.body", "body": b""})
 
 
 def replaying(body: bytes, then: Receive) -> Receive:

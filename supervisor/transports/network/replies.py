@@ -1,13 +1,14 @@
-"""What the network says for itself, before or in place of the SDK."""
+"""What the network says for itself, where a request reaches no dispatcher."""
 
 from typing import Any
 
 import msgspec
 
-from keepline.supervisor.frontend.jsonrpc import CONNECTION_CLOSED, INVALID_REQUEST, RequestId, error_reply
+from keepline.supervisor.frontend.jsonrpc import INVALID_REQUEST, error_reply, for_revision
 
 GOING_AWAY = "the Keepline daemon went away during the call; sessions survive a restart, so check its effect first"
 Headers = list[tuple[bytes, bytes]]
+JSON: Headers = [(b"content-type", b"application/json")]
 
 
 class Rejection(Exception):
@@ -16,16 +17,15 @@ class Rejection(Exception):
     def __init__(self, status: int, message: str, reply: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.status = status
-        self.body = msgspec.json.encode(reply or error_reply(None, INVALID_REQUEST, message))
-        self.headers: Headers = [(b"content-type", b"application/json")]
+        self._reply = reply or error_reply(None, INVALID_REQUEST, message)
+        self.headers = [*JSON]
         if status == 401:
             self.headers.append((b"www-authenticate", b'Bearer realm="keepline"'))
         elif status in (429, 503):
             self.headers.append((b"retry-after", b"1"))
 
-
-def cut_short(request_id: RequestId | None, reason: str) -> dict[str, Any]:
-    return error_reply(request_id, CONNECTION_CLOSED, reason)
+    def body(self, revision: str | None = None) -> bytes:
+        return msgspec.json.encode(for_revision(self._reply, revision))
 
 
 def header(headers: Headers, name: bytes) -> str | None:

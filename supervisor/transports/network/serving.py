@@ -16,7 +16,7 @@ from keepline.supervisor.transports.network.connections import Connections
 from keepline.supervisor.transports.network.http import HttpServer
 from keepline.supervisor.transports.network.metrics import Metrics
 from keepline.supervisor.transports.network.origins import host_of
-from keepline.supervisor.transports.network.routing import mirror_session_ids
+from keepline.supervisor.transports.network.routing import mirror_in_listing
 from keepline.supervisor.transports.network.streamable import Streamable
 from keepline.supervisor.transports.network.websocket import WebSocketServer
 from keepline.supervisor.transports.tls import tls_context
@@ -35,7 +35,7 @@ class Network:
         self._authenticator = Authenticator(config, limits)
         self._connections = Connections(config.keys, tls_context(self._keys))
         if config.keys.server.node:
-            mirror_session_ids(frontend)
+            frontend.middleware.append(mirror_in_listing)
 
     @functools.cached_property
     def _console(self) -> "Console":

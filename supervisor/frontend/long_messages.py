@@ -1,0 +1,43 @@
+"""Parsing a message of megabytes in steps, between which other clients are served."""
+
+from typing import Any
+
+import msgspec
+import trio
+
+from keepline.supervisor.frontend import jsonrpc
+
+_STEP_BYTES = 1 << 17
+_PAUSE_S = 0.001  # another client's call takes several turns of the loop, where a checkpoint gives one
+_outline = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str | int | float | bool | None).decode
+
+
+async def parse(line: bytes | jsonrpc.Oversized, max_bytes: int, max_depth: int) -> Any:
+    """As `jsonrpc.parse`. It waits only for a long message."""
+    if isinstance(line, jsonrpc.Oversized) or len(line) <= _STEP_BYTES:
+        return jsonrpc.parse(line, max_bytes, max_depth)
+    with jsonrpc.refusing(line, max_depth):
+        return await _decode_long(line.removeprefix(jsonrpc.BYTE_ORDER_MARK), max_depth)
+
+
+async def _decode_long(text: bytes | msgspec.Raw, max_depth: int) -> Any:
+    await trio.sleep(_PAUSE_S)
+    if not isinstance(outline := _outline(text), dict | list):
+        return outline
+    if not max_depth:
+        raise RecursionError
+    values: list[Any] = []
+    step: list[msgspec.Raw] = []
+    size = 0
+    for item in outline.values() if isinstance(outline, dict) else outline:
+        if step and size + len(item) > _STEP_BYTES:
+            await trio.sleep(_PAUSE_S)
+            values += jsonrpc.decode(b"[%s]" % b",".join(step), max_depth)
+            step, size = [], 0
+        if len(item) > _STEP_BYTES:
+            values.append(await _decode_long(item, max_depth - 1))
+        else:
+            step.append(item)
+            size += len(item) + 1
+    values += jsonrpc.decode(b"[%s]" % b",".join(step), max_depth)
+    return dict(zip(outline, values, strict=True)) if isinstance(outline, dict) else values
