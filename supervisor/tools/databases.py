@@ -15,7 +15,7 @@ from keepline.supervisor.runtime.logs import printable
 from keepline.supervisor.tools.call import Call
 
 _SHOWN_CHARACTERS = 20_000
-_SHOWN_ROWS = 10
+_SHOWN_ITEMS = {"rows": 10, "statements": 2000}
 
 
 async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
@@ -73,9 +73,15 @@ def _in_words(request: DatabaseCall) -> str | None:
 
 
 def _question(call: Call, request: DatabaseCall, dry_run: dict[str, object]) -> str:
+    left_out = ""
+    for name, most in _SHOWN_ITEMS.items():
+        if len(items := getattr(request, name, ())) > most:
+            request = msgspec.structs.replace(request, **{name: items[:most]})
+            left_out = f"\n… and {len(items) - most} more {name}"
     shown = "\n".join(_spelled_out(msgspec.to_builtins(request)))
     if len(shown) > _SHOWN_CHARACTERS:
         shown = f"{shown[:_SHOWN_CHARACTERS]}\n… and {len(shown) - _SHOWN_CHARACTERS} more characters"
+    shown += left_out
     effects = ["It cannot be rehearsed, so its effect is unknown."] if dry_run.get("unrehearsed") else []
     if file := dry_run.get("replaces"):
         effects.append(f"It replaces {file}, if that exists.")
@@ -96,7 +102,4 @@ def _spelled_out(arguments: dict[str, Any]) -> Iterator[str]:
             yield f"{name}: {value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
     for statement in arguments.get("statements", ()):
         yield from _spelled_out(statement)
-    rows = arguments.get("rows", ())
-    yield from (msgspec.json.encode(row).decode() for row in rows[:_SHOWN_ROWS])
-    if len(rows) > _SHOWN_ROWS:
-        yield f"… and {len(rows) - _SHOWN_ROWS} more rows"
+    yield from (msgspec.json.encode(row).decode() for row in arguments.get("rows", ()))

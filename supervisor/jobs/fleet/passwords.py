@@ -67,7 +67,7 @@ class Passwords:
         for device in devices:
             for name in SECRET_NAMES:
                 source = device.secrets.get(name)
-                self._learn(os.environ.get(source.env or "") if source else getattr(device.connect, name))
+                self._learn((source.env and os.environ.get(source.env)) if source else getattr(device.connect, name))
 
     async def filled_in(self, device: Device) -> Device:
         """The device, with the secrets themselves in place of their sources."""
