@@ -13,9 +13,22 @@ import sys
 import time
 from pathlib import Path
 
+from bench.bystander import TRIGGERS
 from bench.chart import chart
 
-SECTIONS = ["queries", "commands", "sessions", "startup", "growth", "files", "fleet", "soak", "daemon", "chaos"]
+SECTIONS = [
+    "queries",
+    "commands",
+    "sessions",
+    "startup",
+    "growth",
+    "files",
+    "fleet",
+    "soak",
+    "daemon",
+    "bystander",
+    "chaos",
+]
 _COMPARISONS = {">=": operator.ge, "<=": operator.le}
 TARGETS = {
     "point.times_dbhub": (">=", 1.25),
@@ -36,6 +49,8 @@ TARGETS = {
     "start.ratio": ("<=", 1.15),
     "daemon.relay_start_ms": ("<=", 200),
     "daemon.restart_s": ("<=", 10),
+    "bystander.password_files.ratio": ("<=", 1.1),
+    **{f"bystander.{name}.wait_ms": ("<=", 100) for name in TRIGGERS},
     "fleet.fleet_1000_s": ("<=", 20),
     "soak.soak_grep_mb_per_s": (">=", 50),
     "files.import_peak_mb": ("<=", 100),

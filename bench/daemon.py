@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import h11
@@ -24,14 +25,15 @@ ROUNDS = 5
 SESSIONS = 1000
 _AT_ONCE = 50
 _PATIENCE_S = 120
-_HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
 
 # Sends one message, and gives the reply if it was a request.
 Exchange = Callable[[dict[str, Any]], Awaitable[Any]]
 
 
-class _Daemon:
-    def __init__(self, env: dict[str, str]) -> None:
+class Daemon:
+    def __init__(self, folder: Path, env: dict[str, str]) -> None:
+        self.folder = folder
         self.env = env
         with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
             self.http_port, self.ws_port = one.getsockname()[1], other.getsockname()[1]
@@ -40,23 +42,25 @@ class _Daemon:
         self.run("ps")  # returns once it is serving
 
     def run(self, *arguments: str) -> str:
-        return subprocess.run([*KEEPLINE, *arguments], env=self.env, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(
+            [*KEEPLINE, *arguments], env=self.env, cwd=self.folder, capture_output=True, text=True, check=True
+        ).stdout
 
     def relay(self) -> "contextlib.closing[Client]":
-        return contextlib.closing(Client([*KEEPLINE, "relay"], env=self.env))
+        return contextlib.closing(Client([*KEEPLINE, "relay"], env=self.env, cwd=self.folder))
 
 
 @contextlib.contextmanager
-def _running() -> Iterator[_Daemon]:
-    with scratch_home() as (_, env):
+def running_daemon(config: str = "") -> Iterator[Daemon]:
+    with scratch_home(config) as (folder, env):
         try:
-            yield _Daemon(env)
+            yield Daemon(folder, env)
         finally:
             subprocess.run([*KEEPLINE, "stop"], env=env)
 
 
 @contextlib.asynccontextmanager
-async def _over_http(daemon: _Daemon) -> AsyncIterator[Exchange]:
+async def _over_http(daemon: Daemon) -> AsyncIterator[Exchange]:
     wire = h11.Connection(h11.CLIENT)
     headers = {"host": "127.0.0.1", "authorization": daemon.bearer, "content-type": "application/json"}
     headers["accept"] = "application/json, text/event-stream"
@@ -81,7 +85,7 @@ async def _over_http(daemon: _Daemon) -> AsyncIterator[Exchange]:
 
 
 @contextlib.asynccontextmanager
-async def _over_websocket(daemon: _Daemon) -> AsyncIterator[Exchange]:
+async def _over_websocket(daemon: Daemon) -> AsyncIterator[Exchange]:
     async def exchange(message: dict[str, Any]) -> Any:
         await websocket.send_message(msgspec.json.encode(message).decode())
         while "id" in message:
@@ -94,7 +98,7 @@ async def _over_websocket(daemon: _Daemon) -> AsyncIterator[Exchange]:
         yield exchange
 
 
-async def _crowd(name: str, daemon: _Daemon, device_port: int) -> dict[str, float]:
+async def _crowd(name: str, daemon: Daemon, device_port: int) -> dict[str, float]:
     """Every client has a connection and a session before any starts work. Any error ends the benchmark."""
     times_ms: list[float] = []
     arrivals, all_there, started_at = itertools.count(1), trio.Event(), 0.0
@@ -110,7 +114,7 @@ async def _crowd(name: str, daemon: _Daemon, device_port: int) -> dict[str, floa
             )
 
         async with {"http": _over_http, "websocket": _over_websocket}[name](daemon) as exchange:
-            await exchange({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": _HELLO})
+            await exchange({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": HELLO})
             await exchange({"jsonrpc": "2.0", "method": "notifications/initialized"})
             session = (await call("telnet_connect", host="127.0.0.1", port=device_port))["session_id"]
             await call("telnet_run", session_id=session, command="warm")
@@ -145,7 +149,7 @@ def _call_for_each(client: Client, tool: str, calls: list[dict[str, Any]]) -> li
     return [client.result(started) for group in groups for started in [client.start(tool, **call) for call in group]]
 
 
-def _restart(daemon: _Daemon, device_port: int) -> dict[str, float]:
+def _restart(daemon: Daemon, device_port: int) -> dict[str, float]:
     names = [f"s{number}" for number in range(SESSIONS)]
     with daemon.relay() as client:
         _call_for_each(
@@ -165,7 +169,7 @@ def _restart(daemon: _Daemon, device_port: int) -> dict[str, float]:
     return {"daemon.restart.sessions_kept": kept, "daemon.restart_s": restart_s}
 
 
-def _relay_ms(daemon: _Daemon) -> float:
+def _relay_ms(daemon: Daemon) -> float:
     """From starting the process, through the handshake, to a tool's answer."""
     started_at = time.perf_counter()
     with daemon.relay() as client:
@@ -175,7 +179,7 @@ def _relay_ms(daemon: _Daemon) -> float:
 
 def measure() -> dict[str, float]:
     raise_descriptor_limit()
-    with simulated_device() as device_port, _running() as daemon:
+    with simulated_device() as device_port, running_daemon() as daemon:
         figures = {"daemon.relay_start_ms": statistics.median(_relay_ms(daemon) for _ in range(9))}
         for name in ("http", "websocket"):
             figures |= trio.run(_crowd, name, daemon, device_port)
