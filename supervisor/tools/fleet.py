@@ -8,7 +8,7 @@ import trio
 from keepline.protocol.errors import ToolError
 from keepline.protocol.fleet import FleetProgress, FleetResult, FleetRun, FleetStop, FleetStopResult
 from keepline.protocol.times import iso_time
-from keepline.supervisor.access.command import Command
+from keepline.supervisor.access.command_guard import Command
 from keepline.supervisor.access.lines import Lines
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.jobs.fleet.passwords import Passwords

@@ -1,9 +1,8 @@
 """telnet_send and telnet_run: the role's rules, a person's yes, a turn in the session's queue, and then the worker."""
 
-import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import TypeVar
 
@@ -14,7 +13,7 @@ from keepline.protocol.dialogue import Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Send
-from keepline.supervisor.access.command import Command, Outcome
+from keepline.supervisor.access.command_guard import Command, Outcome
 from keepline.supervisor.access.lines import EXIT_CHECK, Lines, has_rules, login_input
 from keepline.supervisor.access.secrecy import HIDDEN, without_secrets
 from keepline.supervisor.runtime.logs import printable
@@ -34,11 +33,8 @@ _decode_outcome = msgspec.json.Decoder(Outcome).decode
 
 async def send(call: Call, request: Send) -> msgspec.Raw:
     session = find(call, request.session_id)
-    command = _command_of(call, session, request)
-    pace_s = session.settings.char_delay_s * (len((request.command or "").encode()) * 2 + 2)
-    async with _guarded_turn(call, session, command, Ticket(session.sends), math.inf):
-        reply = await _type(session, command, request, call.core.config.keys.telnet.write_timeout_s + pace_s)
-        return reply.result
+    with session.in_use(), Ticket(session.sends) as ticket:
+        return (await _type(call, session, request, ticket)).result
 
 
 async def run(call: Call, request: Run) -> msgspec.Raw:
@@ -46,10 +42,8 @@ async def run(call: Call, request: Run) -> msgspec.Raw:
     if request.platform:
         call.core.config.platform(request.platform)
     request.max_bytes = most_bytes(call, request.max_bytes)
-    command, ticket = _command_of(call, session, request), Ticket(session.reads, call.client)
-    async with _guarded_turn(call, session, command, ticket, request.timeout_s or TURN_S) as waited_s:
-        request.timeout_s = max(0, request.timeout_s - round(waited_s, 3))
-        reply = await _type(session, command, request, request.timeout_s)
+    with session.in_use(), Ticket(session.reads, call.client) as ticket:
+        reply = await _type(call, session, request, ticket)
         result: msgspec.Raw | RunResult = reply.result
         if request.parse:
             result = msgspec.json.decode(reply.result, type=RunResult)
@@ -75,11 +69,35 @@ async def get_a_yes(call: Call, command: Command, place: str) -> None:
     await call.confirm(f"Allow {call.tool} to type this on {place}?\n\n{lines}{before}")
 
 
+async def _type(call: Call, session: Session, request: Send | Run, ticket: Ticket) -> Reply:
+    # Otherwise no rule or log, of this caller's or another's, has a use for what is typed.
+    if call.core.is_daemon or call.core.is_audited or has_rules(call.caller.roles):
+        return await _type_guarded(call, session, request, ticket)
+    await _take_turn(session, request, ticket)
+    return await _ask(call, session, request)
+
+
+async def _type_guarded(call: Call, session: Session, request: Send | Run, ticket: Ticket) -> Reply:
+    guard, settings, command = session.guard, session.settings, _command_of(call, session, request)
+    with guard.admitting(command):
+        if await needs_a_yes(call, command, [settings.encoding]):
+            with ticket.stepping_out():  # so that a person holds up nobody
+                await get_a_yes(call, command, f"session {settings.name} ({endpoint_of(session)})")
+        await _take_turn(session, request, ticket)
+        asked_at = command.asked_at
+        try:
+            guard.check_again(command)
+            with guard.typing(command, may_be_cut=isinstance(request, Send) or settings.char_delay_s > 0):
+                reply = await _ask(call, session, request)
+                command.outcome = _decode_outcome(reply.result) if isinstance(request, Run) else None
+            return reply
+        finally:
+            if command.asked_at != asked_at or (command.outcome and command.lines.last_two()[1:]):
+                call.text = command.for_the_log()  # more is known of which lines were passwords
+
+
 def _command_of(call: Call, session: Session, request: Send | Run) -> Command:
-    roles = call.caller.roles
-    mask = partial(without_secrets, secrets=msgspec.structs.astuple(session.secrets))
-    if not (call.core.is_daemon or call.core.is_audited or has_rules(roles)):
-        return Command(roles, Lines(), mask)  # no rule or log, of this caller's or another's, has a use for the text
+    roles, mask = call.caller.roles, partial(without_secrets, secrets=msgspec.structs.astuple(session.secrets))
     if isinstance(request, Send):
         return Command(roles, Lines(request.command, request.key, enter=request.enter), mask, is_secret=request.secret)
     lines = Lines(key=request.key) if request.key else Lines.of_runs([request.command or ""])
@@ -87,37 +105,29 @@ def _command_of(call: Call, session: Session, request: Send | Run) -> Command:
     return Command(roles, lines, mask, request.answers or (), extras, is_secret=request.secret)
 
 
-@contextlib.asynccontextmanager
-async def _guarded_turn(
-    call: Call, session: Session, command: Command, ticket: Ticket, patience_s: float
-) -> AsyncIterator[float]:
-    """Gives the time spent in the queue. Waiting for a person is no part of it, and holds up nobody."""
-    with session.in_use(), session.guard.admitting(command), ticket:
-        if await needs_a_yes(call, command, [session.settings.encoding]):
-            with ticket.stepping_out():
-                await get_a_yes(call, command, f"session {session.settings.name} ({endpoint_of(session)})")
-        if (waited_s := await ticket.turn(patience_s)) is None:
-            cause = "this client left its replies unread" if ticket.is_held_back else "other calls held the session"
-            way_out = "wait for them, or raise timeout_s"
-            raise ToolError("session_busy", f"{cause} for {patience_s:g} s, so nothing was typed; {way_out}")
-        asked_at = command.asked_at
-        try:
-            session.guard.check_again(command)
-            yield waited_s
-        finally:
-            if command.asked_at != asked_at or (command.outcome and command.lines.last_two()[1:]):
-                call.text = command.for_the_log()  # more is known of which lines were passwords
+async def _take_turn(session: Session, request: Send | Run, ticket: Ticket) -> None:
+    """The wait comes out of a run's `timeout_s`."""
+    patience_s = request.timeout_s or TURN_S if isinstance(request, Run) else math.inf
+    if (waited_s := await ticket.turn(patience_s)) is None:
+        cause = "this client left its replies unread" if ticket.is_held_back else "other calls held the session"
+        way_out = "try again, or raise timeout_s"
+        raise ToolError("session_busy", f"{cause} for {patience_s:g} s, so nothing was typed; {way_out}")
+    if session.phase != "active":
+        raise session.closed_error()
+    if isinstance(request, Run):
+        request.timeout_s = max(0, request.timeout_s - round(waited_s, 3))
 
 
-async def _type(session: Session, command: Command, request: Send | Run, wait_s: float) -> Reply:
-    if session.phase == "active":
-        may_be_cut = isinstance(request, Send) or session.settings.char_delay_s > 0
-        with contextlib.suppress(NoWorker), session.guard.typing(command, may_be_cut=may_be_cut):
-            reply = await session.ask(request, wait_s)
-            if isinstance(request, Run) and not command.is_empty:
-                command.outcome = _decode_outcome(reply.result)
-            return reply
-    raise session.closed_error()
+async def _ask(call: Call, session: Session, request: Send | Run) -> Reply:
+    if isinstance(request, Run):
+        wait_s = request.timeout_s
+    else:
+        pace_s = session.settings.char_delay_s * (len((request.command or "").encode()) * 2 + 2)
+        wait_s = call.core.config.keys.telnet.write_timeout_s + pace_s
+    try:
+        return await session.ask(request, wait_s)
+    except NoWorker:
+        raise session.closed_error() from None
 
 
 async def _in_slices(items: Iterable[T]) -> list[T]:

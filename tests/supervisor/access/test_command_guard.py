@@ -9,8 +9,7 @@ from keepline.protocol.dialogue import Answer
 from keepline.protocol.errors import ToolError
 from keepline.protocol.ring import Ring
 from keepline.protocol.session import Settings
-from keepline.supervisor.access.command import Command, Outcome
-from keepline.supervisor.access.command_guard import CommandGuard
+from keepline.supervisor.access.command_guard import Command, CommandGuard, Outcome
 from keepline.supervisor.access.lines import EXIT_CHECK, Lines
 from keepline.supervisor.config.keys import Role
 
