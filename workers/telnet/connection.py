@@ -129,7 +129,7 @@ class Connection:
 
     @property
     def offers(self) -> set[int]:
-        return self.state.negotiation.offers
+        return self.state.negotiation.refused | self.state.negotiation.device_options
 
     @property
     def has_typed(self) -> bool:

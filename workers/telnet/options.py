@@ -33,7 +33,7 @@ class Negotiation(Struct, array_like=True):
     our_options: set[int] = set()
     answered: dict[int, int] = {}
     after_cr: bool = False
-    offers: set[int] = set()  # the device's, also those that were refused
+    refused: set[int] = set()  # of the device's offers
 
     @property
     def sends_binary(self) -> bool:
@@ -70,8 +70,8 @@ class Negotiation(Struct, array_like=True):
         verb, payload = command
         if verb == SB and payload == _SEND_TERMINAL_TYPE and TERMINAL_TYPE in self.our_options:
             return subnegotiation(TERMINAL_TYPE, b"\0" + settings.terminal_type.encode())
-        if verb == WILL:
-            self.offers.add(payload[0])
+        if verb == WILL and payload[0] not in _DEVICE_MAY:
+            self.refused.add(payload[0])
         if verb in (WILL, WONT):
             return _settle(payload[0], verb == WILL, self.device_options, _DEVICE_MAY, DO, DONT)
         if verb in (DO, DONT):

@@ -106,6 +106,7 @@ def migrated(stored: dict[str, object]) -> Dialogue:
     old = msgspec.convert(stored, _FirstVersion)
     device = DeviceState(old.platform, old.prompt_pattern, old.habits, shown=old.prompt, typed_at=old.typed_at)
     device.is_running = old.typed_at >= max(0, old.settled_at)
+    device.command = None if device.is_running else ""
     device.is_greeted = old.prompt is not None or device.is_running
     if old.habits.prompt and not device.is_running:  # the next run still looks at what shows, and learns the mode
         device.place = Kind.PROMPT

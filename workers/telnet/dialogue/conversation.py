@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from keepline.protocol.rendering import decoded, render
 from keepline.workers.patterns import compile_pattern
 from keepline.workers.telnet.dialogue.checkpoint import Cause, Checkpoint, Findings, Reply, Stretch
 from keepline.workers.telnet.dialogue.echo import Echo, Trust
@@ -23,6 +24,7 @@ from keepline.workers.telnet.options import ECHO
 Look = Callable[[Moment], Cue | None]
 
 _LOOK_BACK_BYTES = 1 << 20
+_LONGEST_ECHO_BYTES = 32 << 10
 
 
 class Ending(NamedTuple):
@@ -84,7 +86,9 @@ class Conversation:
         checkpoint = line.dialogue.checkpoint
         if checkpoint is None or (checkpoint.request, checkpoint.cursor) != (request, cursor):
             deadline = line.now + timeout_s
-            checkpoint = Checkpoint(request, cursor, deadline, start, device.learned, device.typed_at, device.command)
+            checkpoint = Checkpoint(
+                request, cursor, deadline, start, device.learned, device.typed_at, last_command(line)
+            )
         self.checkpoint = line.dialogue.checkpoint = checkpoint
         self.prompts = prompts_of(line, checkpoint.learned)
         self.findings = checkpoint.findings
@@ -126,9 +130,7 @@ class Conversation:
         type_input(self.line, typed, reason, self.checkpoint.request)
 
     def echo_of(self, typed: Input, *, is_awaited: bool) -> Echo:
-        line, echoes = self.line, self.prompts.learned.echoes
-        is_likely = echoes or (echoes is None and (ECHO in line.offers or self.device.is_console))
-        trust: Trust = "loose" if is_likely else "never" if echoes is False else "exact"
+        line, trust = self.line, _trust(self.line, self.prompts.learned)
         if secret := getattr(line.secrets, typed.credential) if typed.credential else typed.is_secret and typed.text:
             return Echo("*" * len(secret.encode(line.settings.encoding)), self.prompts, "exact", is_awaited=False)
         shown = typed.text or "".join(key for key in typed.keys if len(key) == 1)
@@ -247,3 +249,17 @@ class Conversation:
                 return Input("n", ENTER.keys), "offer"
             case _:
                 return Input(keys=ENTER.keys, credential=reply), "password"
+
+
+def _trust(line: Line, learned: Learned) -> Trust:
+    if learned.echoes is None:
+        return "loose" if ECHO in line.offers or line.dialogue.device.is_console else "exact"
+    return "loose" if learned.echoes else "never"
+
+
+def _last_command(line: Line) -> str:
+    device = line.dialogue.device
+    if device.command is not None or _trust(line, device.learned) != "loose" or device.typed_at < line.start:
+        return device.command or ""
+    echo = line.read(device.typed_at, min(line.end, device.typed_at + _LONGEST_ECHO_BYTES)).partition(b"\n")[0]
+    return render(decoded(echo, line.settings.encoding))

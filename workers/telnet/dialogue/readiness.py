@@ -87,7 +87,11 @@ class GetReady(Step):
             return False
         if device.is_running:
             return True
-        is_asking = device.place in ASKING and moment.transcript.last_words().endswith((device.shown or "").strip())
+        transcript = moment.transcript
+        is_answer_begun = device.half_typed_by > 0 and bool(transcript.last or transcript.is_logging())
+        is_asking = (device.place in ASKING or is_answer_begun) and (
+            device.shown or ""
+        ).strip() in transcript.last_words()
         # What a caller has started by hand, or has waited for by a pattern, it may go on with in the same way.
         is_by_hand = request.until or request.quiet_s or talk.has_no_prompt
         return not (device.place is Kind.PROMPT or is_asking or is_by_hand)

@@ -80,7 +80,7 @@ class DeviceState(Struct, omit_defaults=True):
 
     typed_for: Reason | None = None  # of the last whole line
     typed_at: int = -1  # the stream's length then
-    command: str = ""  # that line, if it went to a command prompt: any other may be a password
+    command: str | None = ""  # that line; empty if it may be a password, and None if only its echo tells it
     replied_at: int = -1  # the stream's length at the last input, which answers whatever showed before it
     is_holding: bool = False  # a line is typed, and Keepline owes it an Enter or an erasure
     gave_blank_name: bool = False  # the last input woke the line, and may have gone to `login:`

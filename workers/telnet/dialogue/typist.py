@@ -114,8 +114,9 @@ def _note_line(line: Line, typed: Input, reason: Reason, request: int) -> None:
     if is_typed_ahead or "\n" in typed.text.rstrip("\n"):
         device.certainty = Certainty.LIKELY  # the next prompt may not be the last
     if not (is_typed_ahead and device.typed_for == "send"):
-        is_kept = device.place is Kind.PROMPT and not typed.is_secret and len(typed.text) <= _LONGEST_KEPT_COMMAND
-        device.typed_for, device.typed_at, device.command = reason, line.end, typed.text if is_kept else ""
+        command = typed.text if device.place is Kind.PROMPT and not typed.is_secret else ""
+        device.typed_for, device.typed_at = reason, line.end
+        device.command = command if len(command) <= _LONGEST_KEPT_COMMAND else None
 
 
 def _glance(line: Line, *, is_secret: bool) -> None:

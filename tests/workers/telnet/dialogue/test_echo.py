@@ -93,3 +93,10 @@ def test_a_colour_between_the_bytes_of_a_character_does_not_spoil_it():
     word = "青銅".encode("big5")
     line = SimulatedLine(cli({"go": word[:1] + b"\x1b[1;33m" + word[1:] + b"\r\n"}), encoding="big5", cuts=[1])
     assert line.run("go").output == "青銅"
+
+
+def test_the_echo_of_a_command_too_long_to_keep_is_removed_by_a_later_run():
+    line = SimulatedLine(cli({"a": b"", "x" * 3000: does(b"one\r\n", 3, b"two\r\n")}))
+    line.run("a")
+    line.run("x" * 3000, cancel_after_s=1)
+    assert line.run().output == "one\ntwo"

@@ -445,3 +445,14 @@ def test_a_platform_that_is_gone_stops_runs_and_no_send():
     assert "is not one of" in refusal(line.run, "ok").message and line.typed == "\x03"
     line.run("ok", platform="generic")
     assert line.typed == "\x03ok\r"
+
+
+def test_an_answer_that_was_begun_by_hand_is_finished_at_once_and_one_that_took_effect_is_waited_for():
+    line = session({"go": does(b"Name? ", KEY, b"a", KEY, KEY, b"b\r\nSure? [y/n] ", KEY, b"y\r\n", 3)})
+    line.run("go")
+    line.send("a", enter=False)
+    line.idle(1)
+    assert line.run("b").status == "question"
+    line.send(key="y")
+    line.idle(1)
+    assert refusal(line.run, "ok", timeout_s=1).code == "session_busy"
