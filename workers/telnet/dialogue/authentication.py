@@ -6,6 +6,7 @@ from keepline.protocol.errors import ToolError
 from keepline.workers.telnet.dialogue.checkpoint import Findings
 from keepline.workers.telnet.dialogue.conversation import Conversation, Ending, Look, Step
 from keepline.workers.telnet.dialogue.excerpt import Excerpt
+from keepline.workers.telnet.dialogue.held_line import HeldLine
 from keepline.workers.telnet.dialogue.lines import LONGEST_QUESTION, NO_SIGN, Sign
 from keepline.workers.telnet.dialogue.state import LOGIN_QUESTIONS, Certainty, Kind, Reason
 from keepline.workers.telnet.dialogue.transcript import Transcript
@@ -64,7 +65,9 @@ class Authenticate(LoginStep):
         def expect(moment: Moment) -> Cue | None:
             return self._question(moment) or earliest(self._prompt(moment), self._without_a_prompt(moment, until))
 
-        return [turn_page, expect] if self.talk.has_no_prompt else [finish_waking, turn_page, wake, expect]
+        is_name = self.talk.checkpoint.fired[-1:] == ["username"]
+        held = [HeldLine(transcript.echo).cue] if is_name and transcript.echo else [finish_waking]
+        return [*held, turn_page, *([] if self.talk.has_no_prompt else [wake]), expect]
 
     def worth_keeping(self, transcript: Transcript) -> list[str]:
         return [transcript.text()]

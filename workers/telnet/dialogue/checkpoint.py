@@ -18,7 +18,7 @@ DIALOGUE_VERSION = 2
 Cause = Literal["sign", "until", "quiet", "unsure", "timeout", "closed"]
 # What a step types in return, before it waits again.
 Reply = Literal["wake", "enter", "no_password", "username", "password", "enable_password", "offer"]
-Fired = Literal[Reply, "held enter", "erase", "backspaces"]
+Fired = Literal[Reply, "probe", "erase", "backspaces"]
 
 
 class Stretch(Struct, array_like=True):
@@ -61,6 +61,7 @@ class Checkpoint(Struct, omit_defaults=True):
     answered_at: int = -1
     repeating: list[int] = []
 
+    checks_exit: bool = False
     has_logged_in: bool = False
     error: str | None = None
     exit_code: int | None = None

@@ -11,6 +11,7 @@ from keepline.workers.telnet.dialogue.conversation import Conversation, Ending, 
 from keepline.workers.telnet.dialogue.echo import Echo
 from keepline.workers.telnet.dialogue.excerpt import Excerpt
 from keepline.workers.telnet.dialogue.held_line import HeldLine, cut_short, must_hold
+from keepline.workers.telnet.dialogue.lines import Sign
 from keepline.workers.telnet.dialogue.state import ASKING, LOGIN_QUESTIONS, QUESTIONS, Certainty, Kind
 from keepline.workers.telnet.dialogue.transcript import Transcript
 from keepline.workers.telnet.dialogue.triggers import Answers, Cue, Moment, Until, in_silence, turn_page
@@ -61,6 +62,7 @@ class Command(Step):
         self.text = typed.text if typed else talk.checkpoint.command
         self._job = job
         self._is_blank = typed == ENTER and job.request.key is None
+        self._is_last = is_last
         self._own_until = job.until if is_last else None
         self._gives_way_to_login = is_last and job.request.login
         self._until: Until | None = None
@@ -74,12 +76,14 @@ class Command(Step):
         if typed is None:
             return
         platform, is_at_prompt = talk.prompts.patterns.platform, talk.device.place is Kind.PROMPT
+        is_answer = typed.is_secret or talk.device.place in QUESTIONS - {Kind.USERNAME}
         if self._is_blank and is_at_prompt and platform.enter_repeats:
             typed = Input(" ", ENTER.keys)
-        elif talk.device.place not in QUESTIONS and not typed.is_secret and must_hold(talk.prompts, typed.text):
+        elif not is_answer and must_hold(talk.line, talk.prompts, typed.text):
             typed = Input(typed.text, is_held=True)
         if self.text.strip():
             talk.checkpoint.exit_code = None
+        talk.device.owes_exit_code = talk.checkpoint.checks_exit
         talk.type(typed, "command")
 
     def earlier_echo(self) -> Echo:
@@ -93,7 +97,11 @@ class Command(Step):
     def looks(self, transcript: Transcript) -> list[Look]:
         looks: list[Look] = []
         if self.talk.device.is_holding and self.text and transcript.echo:
-            looks.append(HeldLine(transcript.echo, may_enter=self.typed is not None).cue)
+            looks.append(
+                HeldLine(
+                    transcript.echo, may_enter=self.typed is not None, is_alone=self._is_last and self.number == 1
+                ).cue
+            )
         if answers := answering(self._job, self.talk, transcript):
             looks.append(answers.cue)
         if pattern := self._own_until or self.talk.until:
@@ -125,19 +133,27 @@ class Command(Step):
         return self.has_exit_code(ending) or (is_done and checkpoint.error is None)
 
     def has_exit_code(self, ending: Ending) -> bool:
-        """Amid a statement, or in a program that the line has started, the question would be taken for input."""
-        request, mode = self._job.request, self.talk.prompts.learned.mode
-        is_at_shell = mode == "shell" or (ending.sign.is_known and mode != "continuation")
+        """Amid a statement, the question would become a part of it."""
         has_run = "erase" not in self.talk.checkpoint.fired and not self._is_blank
-        return request.check_exit and ending.is_at_prompt and is_at_shell and has_run
+        return self._is_checked(ending) and has_run and self.talk.prompts.learned.mode != "continuation"
+
+    def _is_checked(self, ending: Ending) -> bool:
+        return self.talk.checkpoint.checks_exit and ending.is_at_prompt
 
     def _prompt_or_question(self, moment: Moment) -> Cue | None:
-        if moment.sign.kind is Kind.OUTPUT:
+        sign = moment.sign
+        if sign.kind is Kind.OUTPUT or (moment.checkpoint.checks_exit and self._is_not_the_shell(sign)):
             return None
         if self.typed:
             return moment.cue(moment.sign)
         # Behind an old prompt a `telnet_send` may be on its way.
         return moment.cue(moment.sign.at_most(moment.device.certainty if moment.has_heard else Certainty.LIKELY))
+
+    def _is_not_the_shell(self, sign: Sign) -> bool:
+        """At any other new prompt, a line that is to have an exit code still runs."""
+        if sign.kind is not Kind.PROMPT or sign.is_known:
+            return False
+        return sign.certainty is Certainty.POSSIBLE or self.talk.prompts.after(sign.shown).mode != "shell"
 
     def _despite_until(self, moment: Moment) -> Cue | None:
         """A plain question, or a failure and the prompt, shows that the awaited text will not come."""
@@ -156,7 +172,9 @@ class Command(Step):
             return self._verdict.findings.failure
         if is_finished and self.typed and transcript.echo and transcript.echo.missing:
             return cut_short(self.text, "and may have run what was left")
-        is_code_to_come = self._job.request.check_exit and (not is_finished or ending.sign.kind in ASKING)
+        if self._is_last and self._is_checked(ending) and self.talk.prompts.learned.mode == "continuation":
+            return "the shell waits for the rest of a statement, so nothing has run; finish it, or press ctrl-c"
+        is_code_to_come = self.talk.checkpoint.checks_exit and (not is_finished or ending.sign.kind in ASKING)
         return (
             None if is_code_to_come or self.has_exit_code(ending) else self._verdict.complaint(is_finished=is_finished)
         )
@@ -194,7 +212,7 @@ class ExitCode(Step):
 
     def goes_on(self, transcript: Transcript, ending: Ending) -> bool:
         checkpoint = self.talk.checkpoint
-        checkpoint.exit_code = self._code
+        checkpoint.exit_code, self.talk.device.owes_exit_code = self._code, self._code is None
         if checkpoint.error is None and self._code:
             checkpoint.error = f"exit code {self._code}"
         elif checkpoint.error is None and self._code is None and ending.is_at_prompt:

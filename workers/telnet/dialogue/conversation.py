@@ -11,6 +11,7 @@ from keepline.protocol.rendering import decoded, render
 from keepline.workers.patterns import compile_pattern
 from keepline.workers.telnet.dialogue.checkpoint import Cause, Checkpoint, Findings, Reply, Stretch
 from keepline.workers.telnet.dialogue.echo import Echo, Trust
+from keepline.workers.telnet.dialogue.held_line import is_untried
 from keepline.workers.telnet.dialogue.lines import NO_SIGN, Sign
 from keepline.workers.telnet.dialogue.patterns import find_platform, platform_of
 from keepline.workers.telnet.dialogue.prompts import prompts_of
@@ -87,7 +88,7 @@ class Conversation:
         if checkpoint is None or (checkpoint.request, checkpoint.cursor) != (request, cursor):
             deadline = line.now + timeout_s
             checkpoint = Checkpoint(
-                request, cursor, deadline, start, device.learned, device.typed_at, last_command(line)
+                request, cursor, deadline, start, device.learned, device.typed_at, _last_command(line)
             )
         self.checkpoint = line.dialogue.checkpoint = checkpoint
         self.prompts = prompts_of(line, checkpoint.learned)
@@ -244,7 +245,8 @@ class Conversation:
             case "enter" | "no_password":
                 return ENTER, "wake"
             case "username":
-                return Input(self.line.settings.username or "", ENTER.keys), "username"
+                name = self.line.settings.username or ""
+                return Input(name, is_held=True) if is_untried(self.line) else Input(name, ENTER.keys), "username"
             case "offer":
                 return Input("n", ENTER.keys), "offer"
             case _:

@@ -12,7 +12,7 @@ Trust = Literal["never", "exact", "loose"]
 
 _MOST_LINES = 50  # within which the echo is sought
 _TELLING_LENGTH = 16  # so many characters of a command do not come back by chance
-_UNSEEN = r"\^[@-_?]|[\s\x00-\x1f\x7f]"  # blanks, and control keys whether they are shown or not
+_UNSEEN = r"\^[@-_?]|[\s\x00-\x1f\x7f\ufffd]"  # blanks, control keys whether shown or not, and half characters
 _SQUASHED = re.compile(_UNSEEN)
 _SEEN = re.compile(f"{_UNSEEN}|(.)")
 _EDITING = re.compile(r"[^\r]\r+[^\r]|\x08|\x1b\[\d*[DGH]")
@@ -46,10 +46,6 @@ class Echo:
         return self._is_awaited and (self._owes_line_end or not self.is_seen)
 
     @property
-    def has_pieces(self) -> bool:
-        return bool(self._pieces)
-
-    @property
     def missing(self) -> int:
         """How many of the command's characters, blanks aside, a device that echoes the rest has left out."""
         is_telling = self._trust == "loose" and len(self._whole) - len(self._rest) >= _TELLING_LENGTH
@@ -77,11 +73,10 @@ class Echo:
         self._lines += 1
         self.is_open = self._lines < _MOST_LINES
         if self._trust == "never":
-            self.is_open, self.is_seen = False, squashed(line) == self._whole
-            return (line + "\n" if squashed(line) else ""), False
+            return self._in_case_it_has_begun(line), False
         rest, shown = self._aligned(line)
         if rest is None:
-            return self._after_the_end(line), False
+            return self._after_the_end(raw, line), False
         piece = squashed(shown)
         if self._is_the_end(rest, piece, is_redrawn=shown != line):
             self._owes_line_end = False
@@ -104,7 +99,8 @@ class Echo:
         shown = self._prompts.after_prompt(line) if self._whole else None
         if shown is not None and (not self.is_seen or (shown and self._whole.startswith(squashed(shown)))):
             return self._whole, shown
-        return None if self.is_seen else self._rest, line
+        is_parted = bool(self._pieces) and line.startswith("\ufffd")  # the wrap fell inside a character
+        return None if self.is_seen else self._rest[is_parted:], line
 
     def _starts(self, rest: str, piece: str) -> bool:
         """A secret comes back as stars."""
@@ -122,8 +118,20 @@ class Echo:
         self.is_seen, self.has_logs, self._pieces = True, False, []
         return True
 
-    def _after_the_end(self, line: str) -> str:
+    def _in_case_it_has_begun(self, line: str) -> str:
+        """A reply may equal its command, but hardly one that goes on."""
+        if self._lines == 1 and self._whole and squashed(line) == self._whole:
+            self._pieces.append(line + "\n")
+            return ""
+        self.is_open = False
+        if self._pieces and line.strip():
+            self._end()
+        return self.finish() + line + "\n" if self._lines > 1 or squashed(line) else ""
+
+    def _after_the_end(self, raw: str, line: str) -> str:
         """It stays open through log lines, after which a line editor may draw the command again."""
+        if raw.startswith("\x1b[") and line.startswith(" ") and line.lstrip() == self.command[-1:]:
+            return ""  # readline goes back up, and draws the last cell of a full row once more
         if self._owes_line_end and not line.strip():
             self._owes_line_end = False
             return ""

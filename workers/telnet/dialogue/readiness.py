@@ -7,7 +7,7 @@ from keepline.protocol.errors import ToolError
 from keepline.workers.telnet.dialogue.conversation import Conversation, Ending, Look, Step
 from keepline.workers.telnet.dialogue.excerpt import Excerpt
 from keepline.workers.telnet.dialogue.lines import NO_SIGN, Sign
-from keepline.workers.telnet.dialogue.state import ASKING, PAGERS, QUESTIONS, Certainty, Kind
+from keepline.workers.telnet.dialogue.state import ASKING, LOGIN_QUESTIONS, PAGERS, QUESTIONS, Certainty, Kind
 from keepline.workers.telnet.dialogue.transcript import Transcript
 from keepline.workers.telnet.dialogue.triggers import (
     Cue,
@@ -22,7 +22,7 @@ from keepline.workers.telnet.dialogue.waking import finish_waking, wake
 
 _WAYS_OUT = (
     'Run with no command to wait for it, or with key "ctrl-c" to stop it; '
-    "to type into it, use telnet_send or give prompt"
+    'to type into it, use telnet_send or give prompt ("" forgets an earlier one)'
 )
 
 
@@ -71,12 +71,18 @@ class GetReady(Step):
             return self._first_prompt(moment, sign)
         if not self._must_wait(moment):
             return _at_once(moment, sign)
-        if device.is_running and sign.kind in QUESTIONS and not moment.transcript.was_read(sign):
+        if self._is_unforeseen(moment, sign):
             cue = moment.cue(sign)
             return cue._replace(act=lambda: _busy(f'an earlier command now asks "{sign.shown.strip()}"'))
         if sign.kind is Kind.PROMPT or sign.kind in (QUESTIONS if device.is_running else ASKING):
             return moment.cue(sign.at_most(device.certainty))
         return (until and until.cue(moment)) or in_silence(moment, self.talk.quiet_s)
+
+    def _is_unforeseen(self, moment: Moment, sign: Sign) -> bool:
+        """A question that no call has read. Whoever has just sent `su` expects the one for a password, though."""
+        if self._request.secret or moment.transcript.was_read(sign):
+            return False
+        return sign.kind in (QUESTIONS if moment.device.is_running else ASKING - LOGIN_QUESTIONS)
 
     def _must_wait(self, moment: Moment) -> bool:
         """Whether a command would go into something that still runs."""

@@ -30,6 +30,11 @@ def run(line: Line, request: Run, request_id: int, cursor: int) -> Task:
     # With nothing to type, the answer is to the last line typed. Of more unread text than fits, the newest is kept.
     start = max(cursor, line.end - request.max_bytes if inputs else line.dialogue.device.typed_at)
     talk = Conversation(line, request_id, cursor, start, request.timeout_s, request.max_bytes)
+    # The run that waits for a checked line, or answers its question, gets its exit code.
+    goes_on_with_it = (not lines or talk.device.place in ASKING) and not (
+        request.until or request.quiet_s or request.login
+    )
+    talk.checkpoint.checks_exit |= request.check_exit or (talk.device.owes_exit_code and goes_on_with_it)
     dropped = max(0, line.start - cursor)
     if inputs:
         job.unread.overflowed = talk.checkpoint.start > max(cursor, line.start)
@@ -68,7 +73,7 @@ def _check_typable(line: Line, lines: list[str], request: Run) -> None:
             if size > _LONGEST_TYPED_BYTES:
                 message = f"a line of {argument} is {size} bytes, and the most is {_LONGEST_TYPED_BYTES}; split it"
                 raise ToolError("limit_exceeded", message)
-    if request.login and lines and patterns_of(platform_of(line)).help_line.search(lines[-1].strip()):
+    if request.login and lines and lines[-1].rstrip().endswith("?"):
         raise ToolError("invalid_argument", "a line that ends in ? may only ask for help; run it without login")
     if request.check_exit:
         platform = find_platform(line, request.platform) if request.platform else platform_of(line)
@@ -106,7 +111,7 @@ def _listening_steps(talk: Conversation, job: Job) -> list[Step]:
     """Asking for an exit code again would give that of the question."""
     checkpoint = talk.checkpoint
     if checkpoint.command == talk.prompts.patterns.platform.exit_command != "" and (
-        job.request.check_exit or checkpoint.cursor <= checkpoint.typed_at
+        checkpoint.checks_exit or checkpoint.cursor <= checkpoint.typed_at
     ):
         return [ExitCode(talk, job, None)]
     return _line_steps(talk, job, None, 1, is_last=True)
@@ -114,7 +119,7 @@ def _listening_steps(talk: Conversation, job: Job) -> list[Step]:
 
 def _line_steps(talk: Conversation, job: Job, typed: Input | None, number: int, *, is_last: bool) -> list[Step]:
     steps: list[Step] = [command := Command(talk, job, typed, number, is_last=is_last)]
-    if job.request.check_exit:
+    if talk.checkpoint.checks_exit:
         steps.append(ExitCode(talk, job, command))
     if is_last and job.request.login:
         steps.append(CommandThenLogin(talk, job, typed, number))

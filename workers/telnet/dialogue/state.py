@@ -68,7 +68,7 @@ class DeviceState(Struct, omit_defaults=True):
     enter: Newline = "auto"  # what `auto` has turned out to mean
     pager: str | None = None  # a marker that was known by its shape
     marks_prompts: bool = False  # with IAC GA or EOR
-    is_console: bool = False  # it echoed the keys that woke it
+    is_console: bool | None = None  # it echoes a key before the Enter; None until that has been tried
 
     place: Kind = Kind.OUTPUT
     shown: str | None = None  # the last prompt or question, with the spaces around it
@@ -77,6 +77,7 @@ class DeviceState(Struct, omit_defaults=True):
     is_greeted: bool = False  # the wait for its first prompt is over
     is_running: bool = False  # a run's input has had no answer yet
     is_paging: bool = False
+    owes_exit_code: bool = False  # for the line that runs
 
     typed_for: Reason | None = None  # of the last whole line
     typed_at: int = -1  # the stream's length then
@@ -85,3 +86,9 @@ class DeviceState(Struct, omit_defaults=True):
     is_holding: bool = False  # a line is typed, and Keepline owes it an Enter or an erasure
     gave_blank_name: bool = False  # the last input woke the line, and may have gone to `login:`
     half_typed_by: int = 0  # the request that has left the line unfinished
+
+    def note_console(self, is_console: bool) -> None:
+        """On a terminal's line CRLF may be two Enters."""
+        self.is_console = is_console
+        if is_console:
+            self.enter = "cr"

@@ -59,9 +59,8 @@ class Transcript:
         return self._held_at + len(self._held)
 
     @property
-    def is_edited(self) -> bool:
-        """Whether the device has broken a line, or moved its cursor back."""
-        return self.last != self._raw or bool(self.echo and self.echo.has_pieces)
+    def has_backspaces(self) -> bool:
+        return "\b" in self._raw
 
     def skip_to(self, position: int) -> None:
         """Takes in what the caller has had already, since it may show where the device is."""
@@ -208,6 +207,8 @@ class Transcript:
 
     def _on_last_line(self) -> Sign | None:
         sign = self._classifier.pager(render(self._raw)) if self.is_paged else None
+        if sign is None and (wrapped := len(self.last) // self._columns * self._columns):  # a page may end in mid-line
+            sign = self._classifier.pager(self.last[wrapped:])
         if sign is None:
             if not self.last.strip():
                 return None

@@ -217,7 +217,8 @@ class Answers:
             is_plain = sign.kind in QUESTIONS | PAGERS and end > sign.offset and not sign.has_logs
             certainty = Certainty.NEARLY_SURE if is_plain else Certainty.LIKELY
             return moment.cue(sign._replace(certainty=certainty), act=give)
-        if is_on_last_line or _asks_on_a_finished_line(moment):
+        is_at_work = transcript.last.rstrip().endswith(("..", "…"))
+        if not is_at_work and (is_on_last_line or _asks_on_a_finished_line(moment)):
             return Cue(moment.quiet(Certainty.LIKELY), act=give)
         return None
 

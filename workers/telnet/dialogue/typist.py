@@ -134,4 +134,4 @@ def _glance(line: Line, *, is_secret: bool) -> None:
         believe(line, prompts, sign if is_plain and device.certainty is Certainty.SURE else NO_SIGN, line.end)
     if is_secret and is_at_prompt:
         cause = "the device is at its command prompt, where a secret would run as a command, so nothing was typed"
-        raise ToolError("denied", f"{cause}; wait for its question, or leave secret out")
+        raise ToolError("denied", f"{cause}; if that is a question, await it with until, or give it in answers")

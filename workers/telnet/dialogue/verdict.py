@@ -32,7 +32,7 @@ class Verdict:
         self._patterns = patterns = prompts.patterns
         self._fail_on = fail_on
         self._is_configuring = prompts.learned.mode == "configuration" and not (
-            patterns.help_line.search(command.strip()) or patterns.show_command.match(command.strip())
+            command.rstrip().endswith("?") or patterns.show_command.match(command.strip())
         )
         self._first_lines = _EDGE_LINES if is_whole else 0
         self._tail = ""

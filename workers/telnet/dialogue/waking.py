@@ -49,7 +49,7 @@ def wake(moment: Moment) -> Cue | None:
 
 
 def finish_waking(moment: Moment) -> Cue | None:
-    """What echoes a key before its Enter is a terminal's line, where CRLF may be two Enters."""
+    """The last key waits for the echo of the space, which tells what Enter is."""
     device = moment.device
     if not (device.is_holding and _follows_the_wake_keys(moment)):
         return None
@@ -58,8 +58,8 @@ def finish_waking(moment: Moment) -> Cue | None:
 
     def press() -> None:
         if is_echoed:
-            device.is_console = device.gave_blank_name = True
-            device.enter = "cr"
+            device.note_console(True)
+            device.gave_blank_name = True
         moment.type(Input(keys=(final,)), "held line")
         device.is_holding = False
 

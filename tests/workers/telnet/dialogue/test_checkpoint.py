@@ -3,7 +3,7 @@ import pytest
 
 from keepline.protocol.errors import ToolError
 from keepline.workers.telnet.dialogue.checkpoint import DIALOGUE_VERSION, migrated
-from support.simulated_line import SimulatedLine, cli, does
+from support.simulated_line import WILL_ECHO, SimulatedLine, cli, does
 
 # As the first release left it, in configuration mode on a platform that a run had named.
 FIRST_VERSION = {
@@ -17,7 +17,7 @@ FIRST_VERSION = {
 
 
 def upgraded(answers, **changes):
-    line = SimulatedLine(cli(answers, b"r1(config)#"))
+    line = SimulatedLine(cli(answers, b"r1(config)#"), offers=WILL_ECHO)
     line.idle(1)
     line.dialogue, line.cursor = migrated(FIRST_VERSION | changes), line.end
     return line

@@ -26,7 +26,7 @@ def test_a_reply_that_resembles_its_command_is_kept(first, command, reply):
 
 def test_a_reply_that_equals_its_command_is_kept_once_the_device_is_known_not_to_echo():
     line = SimulatedLine(bare({"a": "1", "on": "on"}))
-    assert [line.run(each).output for each in ("a", "on", "a", "on")] == ["1", "on", "1", "on"]
+    assert [line.run(each).output for each in ("a", "on", "on", "on")] == ["1", "on", "on", "on"]
 
 
 def test_a_device_that_offers_to_echo_need_not():
@@ -38,7 +38,7 @@ def test_a_device_may_stop_echoing_and_start_again():
     line = SimulatedLine(cli({"x": b"Unknown command: x\r\n"}, echo=lambda text: text * echoes.pop(0)))
     results = [line.run("x") for _ in range(6)]
     assert {result.status for result in results} == {"error"}
-    assert [result.output.count("\n") for result in results] == [0, 0, 0, 1, 0, 0]
+    assert [result.output.count("\n") for result in results] == [0] * 6
 
 
 @pytest.mark.parametrize("cut", [1, 999])
@@ -87,6 +87,13 @@ def test_the_echo_of_a_key_is_removed(key, shown, output):
     line = SimulatedLine(cli({"go": does(KEY, shown)}))
     line.run("go", timeout_s=1)
     assert line.run(key=key).output == output
+
+
+def test_readline_draws_the_end_of_a_full_row_again():
+    line = SimulatedLine(
+        cli({"echo abc": b"abc\r\n"}, echo=lambda text: text + " \r\x1b[A" + "\x1b[C" * 10 + "\x1b[Kc")
+    )
+    assert line.run("echo abc").output == "abc"
 
 
 def test_a_colour_between_the_bytes_of_a_character_does_not_spoil_it():

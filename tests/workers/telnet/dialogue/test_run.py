@@ -157,7 +157,7 @@ def test_output_without_a_final_newline_is_parted_from_the_prompt(text):
 
 
 def test_a_callers_prompt_needs_no_learning():
-    line = SimulatedLine(cli({"go": does(b"r1#", 5, b"\r\n")}, b"ready."), prompt=r"ready\.")
+    line = SimulatedLine(cli({"go": does(b"r1#", 5, b"\r\n")}, b"ready."), prompt=r"ready\.", offers=WILL_ECHO)
     result = line.run("go")
     assert (result.output, result.prompt, line.took) == ("r1#", "ready.", 5)
 
@@ -170,7 +170,7 @@ def test_a_go_ahead_marks_a_prompt():
             yield from read_line(hidden)
             yield b"A cave.\r\n"
 
-    line = SimulatedLine(mud())
+    line = SimulatedLine(mud(), offers=WILL_ECHO)
     result = line.run("look")
     assert (*outcome(result), result.prompt, line.took) == ("done", "A cave.", "9hp, hungry", 0)
 

@@ -43,7 +43,7 @@ def refusal(call, *arguments, **options):
 
 @pytest.mark.parametrize("cut", [1, 999])
 @pytest.mark.parametrize("platform", ["generic", "cisco_ios", "linux"])
-@pytest.mark.parametrize("command", ["reload ?", "reload?", "reload ? ", "?"])
+@pytest.mark.parametrize("command", ["reload ?", "reload ? ", "?"])
 @pytest.mark.parametrize("shown", ["?", ""], ids=["echoed", "not echoed"])
 def test_a_line_that_is_answered_at_once_never_runs(platform, command, shown, cut):
     ran = []
@@ -52,7 +52,17 @@ def test_a_line_that_is_answered_at_once_never_runs(platform, command, shown, cu
     assert (result.status, result.output, result.prompt, ran) == ("done", "  <cr>\nfine", "r1#", ["ok", "ok"])
 
 
-@pytest.mark.parametrize(("platform", "pause_s"), [("cisco_ios", 20), ("generic", 1)])
+@pytest.mark.parametrize("platform", ["generic", "frr"])
+@pytest.mark.parametrize("shown", ["?", ""], ids=["echoed", "not echoed"])
+@pytest.mark.parametrize(
+    ("command", "status"), [("why?", "done"), ("description why?\nok", "error"), ("write ? erase", "error")]
+)
+def test_a_line_that_was_meant_to_run_and_brought_help_is_an_error(platform, shown, command, status):
+    line = ready(line_editor(ran := [], help_echo=shown), platform=platform)
+    assert (line.run(command).status, line.run("ok").output, ran) == (status, "fine", ["ok", "ok"])
+
+
+@pytest.mark.parametrize(("platform", "pause_s"), [("cisco_ios", 20), ("generic", 4)])
 def test_help_may_be_slow(platform, pause_s):
     line = ready(line_editor(ran := [], help_echo="?", pause_s=pause_s), platform=platform)
     assert (line.run("reload ?").output, ran) == ("  <cr>", ["ok"])
@@ -78,11 +88,18 @@ def test_help_that_outlasts_its_call_is_erased_by_the_next(then):
 
 
 @pytest.mark.parametrize(
-    ("platform", "command", "longest_s"), [("linux", "ls ?", 1.5), ("generic", "echo $?", 0), ("u-boot", "?", 0)]
+    ("platform", "command", "longest_s"),
+    [
+        ("linux", "ls ?", 5),
+        ("linux", "ls a?", 1.5),
+        ("generic", "get a?b", 0),
+        ("generic", "echo $?", 0),
+        ("u-boot", "?", 0),
+    ],
 )
 def test_where_a_question_mark_is_text_the_line_runs(platform, command, longest_s):
     line = ready(line_editor(ran := []), platform=platform)
-    assert (line.run(command).status, ran, line.took) == ("done", ["ok", command], longest_s)
+    assert (line.run(command).status, ran, round(line.took, 1)) == ("done", ["ok", command], longest_s)
 
 
 def test_a_question_mark_runs_on_a_device_that_echoes_whole_lines():
@@ -111,14 +128,39 @@ def test_a_long_line_that_is_cut_does_not_run():
 
 
 @pytest.mark.parametrize(
-    ("length", "wrap", "last_key"), [(4095, b"", "\r"), (4096, b"", CTRL_U), (4096, b"\r\r\n", "\r")]
+    ("length", "then", "status", "keys"),
+    [
+        (4095, [KEY, b"\r\n$ "], "done", "\r"),
+        (4096, [KEY, KEY, b"\r\n$ "], "done", "\x05\r"),
+        (4096, [KEY, b"^E", KEY, b"\b \b" * 99], "error", "\x05" + CTRL_U),
+    ],
+    ids=["fits", "line editor", "bare terminal"],
 )
-def test_a_whole_echo_is_entered_at_once_unless_a_bare_terminal_would_cut_it(length, wrap, last_key):
-    echo = b"x" * 999 + wrap + b"x" * (length - 999)
-    line = SimulatedLine(does(b"$ ", *[KEY] * length, echo, KEY, b"\r\n$ ")(), prompt=r"\$ ", columns=9999)
-    status = line.run("x" * length).status
-    assert (status, line.typed[-1]) == ("done" if last_key == "\r" else "error", last_key)
-    assert status == "error" or line.took == 0
+def test_a_whole_echo_is_entered_unless_a_bare_terminal_would_cut_it(length, then, status, keys):
+    line = SimulatedLine(does(b"$ ", *[KEY] * length, b"x" * length, *then)(), prompt=r"\$ ")
+    result = line.run("x" * length)
+    assert (result.status, result.output, result.prompt, line.typed[length:]) == (status, "", "$", keys)
+    assert line.took < 0.5
+
+
+@pytest.mark.parametrize(("kept", "status"), [(300, "done"), (250, "error")])
+def test_an_echo_that_is_wrapped_or_cut_inside_a_character_is_followed(kept, status):
+    sent = ("가" * 100).encode()
+    line = SimulatedLine(does(b"$ ", *[KEY] * 100, sent[:100] + b"\r\r\n" + sent[100:kept], KEY, b"\r\n$ ")())
+    assert (line.run("가" * 100).status, line.typed[-1]) == (status, "\r" if status == "done" else CTRL_U)
+
+
+@pytest.mark.parametrize("settings", [{}, {"quiet_s": 1}, {"until": r"\$ $"}])
+def test_the_first_echo_on_plain_tcp_tells_what_enter_is(settings):
+    terminal, service = SimulatedLine(line_editor([], b"$ "), **settings), SimulatedLine(cli({"ok": b""}), **settings)
+    for line in (terminal, service):
+        line.run("ok", timeout_s=9)
+    assert (terminal.dialogue.device.enter, service.dialogue.device.enter) == ("cr", "auto")
+
+
+def test_so_does_the_echo_of_a_name():
+    line = SimulatedLine(getty([], is_asleep=False), **OPS)
+    assert (line.log_in().prompt, line.dialogue.device.enter) == ("r1#", "cr")
 
 
 def test_a_long_line_is_entered_though_there_is_no_time_to_see_its_echo():
@@ -226,6 +268,7 @@ def test_paging_is_not_turned_off_amid_a_configuration_or_a_statement(prompt):
         (b"sudo: password cached\r\n", 9),
         (b"sudo: password", 0.2, b" cached\r\n"),
         (b"sudo: password cached",),
+        (b"Checking password... ", 9, b"ok\r\n"),
     ],
 )
 @pytest.mark.parametrize("answer", [{"send": "hunter2"}, {"key": "enter"}, {"key": "y"}])
@@ -456,3 +499,16 @@ def test_an_answer_that_was_begun_by_hand_is_finished_at_once_and_one_that_took_
     line.send(key="y")
     line.idle(1)
     assert refusal(line.run, "ok", timeout_s=1).code == "session_busy"
+
+
+@pytest.mark.parametrize("start", [lambda line: line.send("slow"), lambda line: line.run("slow", until="one")])
+@pytest.mark.parametrize("question", [b"rm: remove victim? ", b"Erase all? [Y/n] "])
+def test_nor_does_a_command_answer_an_unseen_question_after_a_send_or_a_match(start, question):
+    start(line := slow(1, question, 99))
+    assert (refusal(line.run, "yes").code, line.typed) == ("session_busy", "slow\r")
+
+
+@pytest.mark.parametrize("prompt", [b"(gdb) ", b"(Pdb) ", b"(qemu) "])
+def test_a_debugger_is_not_taken_for_a_command_that_still_runs(prompt):
+    line = session({"debug": does(then=prompt), "quit": does(then=b"$ ")}, b"$ ")
+    assert line.run("debug\nok\nquit\nok").output == "fine\nfine"

@@ -143,8 +143,18 @@ def test_the_exit_code_is_not_asked_for_amid_a_statement_or_in_another_program()
     commands = {"cat <<E": ([], 0, b"> "), "text": ([], 0), "E": ([], 3, b"$ "), "python": ([], 0, b">>> ")}
     line = SimulatedLine(shell(commands))
     assert line.run("cat <<E\ntext\nE", check_exit=True).exit_code == 3
-    assert line.run("python", check_exit=True).exit_code is None
+    assert line.run("python", check_exit=True).status == "running"
     assert line.typed == "cat <<E\rtext\rE\recho exit=$?\rpython\r"
+
+
+def test_a_statement_that_is_left_open_has_not_succeeded():
+    result = SimulatedLine(shell({'echo "a': ([], 0, b"> ")})).run('echo "a', check_exit=True)
+    assert result.status == "error" and "rest of a statement" in result.device_error
+
+
+@pytest.mark.parametrize("pause_after", [b"Test 1 ->", b"<testsuite>", b"step>"])
+def test_with_check_exit_only_a_shells_prompt_ends_a_line(pause_after):
+    assert SimulatedLine(shell({"go": ([pause_after, 9, b"\r\n"], 1)})).run("go", check_exit=True).exit_code == 1
 
 
 def test_a_new_shell_prompt_is_asked_too():
@@ -155,14 +165,14 @@ def test_a_new_shell_prompt_is_asked_too():
 def test_a_later_run_gets_the_exit_code_of_a_slow_line(steps, pause_s):
     line = SimulatedLine(shell({"go": (steps, 7)}, pause_s=pause_s))
     assert line.run("go", check_exit=True, timeout_s=2).status == "running"
-    assert (line.run(check_exit=True).exit_code, line.run(check_exit=True).exit_code) == (7, 7)
+    assert (line.run().exit_code, line.run(check_exit=True).exit_code, line.run().exit_code) == (7, 7, None)
     assert line.typed == "go\recho exit=$?\r"
 
 
 def test_the_exit_code_follows_the_answer_to_a_question():
     line = SimulatedLine(shell({"rm": ([b"x: not found\r\nSure? [y/n] ", KEY, KEY, b"y\r\n"], 1)}))
     asked = line.run("rm", check_exit=True)
-    assert (asked.status, asked.device_error, line.run("y", check_exit=True).exit_code) == ("question", None, 1)
+    assert (asked.status, asked.device_error, line.run("y").exit_code) == ("question", None, 1)
 
 
 def test_a_device_that_gives_no_exit_code_has_not_succeeded():

@@ -84,7 +84,7 @@ def test_a_sessions_until_ends_every_answer_and_the_line_is_never_woken(greeting
 
 def test_a_service_with_no_prompt_logs_in_or_says_that_it_was_refused():
     line = SimulatedLine(service(password="sesame"), until=UNTIL, password="sesame")
-    assert "SUCCESS" in line.log_in().output and (line.run("a").match, line.took) == ("END", 0)
+    assert "SUCCESS" in line.log_in().output and line.run("a").match == "END" and line.took < 0.2
     with pytest.raises(ToolError) as caught:
         SimulatedLine(service(password="sesame"), until=UNTIL, password="wrong").log_in()
     assert caught.value.details == {"rejected": True}
@@ -172,6 +172,8 @@ def test_a_pager_is_known_by_its_shape(marker, erase, restarts):
         "Add more users? [y/n] ",
         "Copying: 37%",
         "3 more to go",
+        "Press space to erase flash, q to quit",
+        "retrying 2 more times (press q to quit)",
         "Need more space",
         "Not enough space to continue",
         "Show more (y/n)",
@@ -181,6 +183,11 @@ def test_other_text_at_which_a_device_waits_gets_no_key(text):
     line = session({"go": does(text.encode(), 99)})
     line.run("go", timeout_s=5)
     assert line.typed == "go\r"
+
+
+def test_a_page_may_end_in_the_middle_of_a_wrapped_line():
+    line = session({"go": does(b"x" * 80 + b" --More-- ", KEY, b"\r          \ryz\r\n")}, columns=40)
+    assert line.run("go").output == "x" * 80 + "yz"
 
 
 @pytest.mark.parametrize("before", [b"", b"\r\n"])
