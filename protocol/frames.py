@@ -35,6 +35,12 @@ class FrameReader:
             end = _LENGTH.size + length
             if len(buffer) < end:
                 break
+            if len(buffer) < 2 * end:  # the shorter part is the one to copy, since a frame may have many megabytes
+                body, buffer = buffer, buffer[end:]
+                del body[end:], body[: _LENGTH.size]
+                bodies.append(body)
+                self._buffer = buffer
+                continue
             bodies.append(buffer[_LENGTH.size : end])
             del buffer[:end]
         return bodies

@@ -69,7 +69,7 @@ def call_once(options: Options, name: str, arguments: dict[str, Any]) -> tuple[s
     async def call() -> tuple[str, bool]:
         async with open_core(caller.config, launched) as core:
             try:
-                return (await call_tool(Call(core, caller, Client()), TOOLS[name], arguments)).decode(), True
+                return str(await call_tool(Call(core, caller, Client()), TOOLS[name], arguments), "utf-8"), True
             except ToolError as error:
                 return msgspec.json.encode({"error": error.as_object()}).decode(), False
 

@@ -3,8 +3,6 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import msgspec
-
 from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.console import activity, databases, deciding
@@ -28,7 +26,7 @@ async def perform(page: Page, action: str, arguments: dict[str, Any]) -> object:
     if action in _TOOLS:
         call = page.new_call()
         call.may_create = False  # a mistyped path leaves no file
-        return msgspec.Raw(await call_tool(call, TOOLS[action], arguments))
+        return await call_tool(call, TOOLS[action], arguments)
     if action not in _OWN:
         raise ToolError("invalid_argument", f'the console has no action "{action[:100]}"; reload the page')
     struct, function = _OWN[action]

@@ -60,7 +60,7 @@ async def _result(call: Call, tool: Tool, request: Request) -> dict[str, Any]:
     return {"content": [{"type": "text", "text": text}], "structuredContent": value, "isError": False}
 
 
-async def _call_within_holdings(call: Call, tool: Tool, request: Request) -> bytes:
+async def _call_within_holdings(call: Call, tool: Tool, request: Request) -> msgspec.Raw:
     """A long result that can be had again is not kept for a client that is far behind with its reading."""
     arguments, holdings = request.params.get("arguments") or {}, request.link.holdings
     result = await call_tool(call, tool, arguments)

@@ -38,10 +38,10 @@ class Sink:
         self.send(notification(method, params))
 
 
-def text_and_value(json: bytes) -> tuple[str | Pieces, msgspec.Raw | Pieces]:
+def text_and_value(json: msgspec.Raw) -> tuple[str | Pieces, msgspec.Raw | Pieces]:
     """To go in a message: this JSON as a string, and as itself."""
     if len(json) <= PIECE_BYTES:
-        return json.decode(), msgspec.Raw(json)
+        return str(json, "utf-8"), json
     return Pieces(_quoted(json), 0), Pieces(_slices(json), len(json))
 
 
@@ -60,11 +60,11 @@ def encode(message: Message | list[Message], before: bytes = b"", after: bytes =
     return Pieces(itertools.chain(*parts, [end]), len(outline) + sum(map(len, long_values)))
 
 
-def _slices(data: bytes) -> Iterator[bytes]:
-    return (data[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES))
+def _slices(data: msgspec.Raw) -> Iterator[bytes]:
+    return (bytes(memoryview(data)[start : start + PIECE_BYTES]) for start in range(0, len(data), PIECE_BYTES))
 
 
-def _quoted(data: bytes) -> Iterator[bytes]:
+def _quoted(data: msgspec.Raw) -> Iterator[bytes]:
     yield b'"'
     for text in codecs.iterdecode(_slices(data), "utf-8"):
         yield msgspec.json.encode(text)[1:-1]

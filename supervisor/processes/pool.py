@@ -21,6 +21,7 @@ from keepline.supervisor.processes.spawner import Spawner
 from keepline.supervisor.processes.worker import HUNG_AFTER_S, Pending, Worker, WorkerDied, request_for
 from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.system_limits import within_system_limits
+from keepline.supervisor.runtime.tasks import contained
 
 _CORES = os.cpu_count() or 1
 _GROW_AFTER_S = 0.004
@@ -187,7 +188,7 @@ class Pool:
         elif assignment.is_demoted:  # only root could give it its priority back
             worker.dismiss()
             if not self._idle:
-                self._nursery.start_soon(self.grow)
+                self._nursery.start_soon(contained, self.grow)
         else:
             self._idle[worker] = trio.current_time()
 
@@ -217,7 +218,7 @@ class Pool:
             if self._backlog.peek() and len(self._busy) < self.max_workers:
                 wake_at = now + _GROW_AFTER_S
                 if len(self._busy) < self._held() + _CORES:
-                    self._nursery.start_soon(self.grow)
+                    self._nursery.start_soon(contained, self.grow)
             with trio.CancelScope(deadline=min(wake_at, self._shrink(now))) as self._nap:
                 await trio.sleep_forever()
 

@@ -48,7 +48,7 @@ async def fleet_run(call: Call, request: FleetRun) -> FleetResult:
     run = Control(progress, devices, request.background)
     work = FleetWork(call, request, run, passwords, store)
     call.core.fleets.add(run)
-    call.core.nursery.start_soon(work.perform, name=f"fleet run {progress.run_id}")
+    call.core.start_task(work.perform)
     if request.background:
         return result
     try:

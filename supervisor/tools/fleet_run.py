@@ -73,7 +73,7 @@ class FleetWork:
                 await self._visit_all()
         except ToolError as error:
             self._fail(error.code, f"results could not be stored, so the run was stopped: {error.message}")
-        except Exception:  # it runs under the core's nursery, where it would take every session with it
+        except Exception:
             log.exception("fleet run %s failed", run.progress.run_id)
             self._fail("internal_error", "a fault in Keepline stopped the run; the server's log has it")
         finally:

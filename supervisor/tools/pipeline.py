@@ -30,7 +30,7 @@ def tools_of(caller: Caller) -> list[Tool]:
     return [tool for tool in TOOLS.values() if is_allowed(caller, tool)]
 
 
-async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> bytes:
+async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> msgspec.Raw:
     """The result, as JSON. Raises `ToolError`.
 
     Nothing here waits before the tool's function runs, so calls reach their queues in the order they were started.
@@ -45,7 +45,8 @@ async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> bytes:
         for name in _WAITS:
             if name in call.given and getattr(decoded, name) > limits.wait_s:
                 raise ToolError("limit_exceeded", f"{name} may be at most {limits.wait_s:g} s (limits.wait_s)")
-        result = _encode(await FUNCTIONS[tool.name](call, decoded))
+        value = await FUNCTIONS[tool.name](call, decoded)
+        result = value if isinstance(value, msgspec.Raw) else msgspec.Raw(_encode(value))  # a worker's is not copied
         if len(result) > limits.result_bytes:
             message = f"the result has {len(result)} bytes, over {limits.result_bytes} (limits.result_bytes)"
             raise ToolError("limit_exceeded", f"{message}; ask for less")
