@@ -128,8 +128,12 @@ class SdkSession:
             revision = self._handshake.protocol_version
         else:
             raise MCPError(types.INVALID_PARAMS, "send initialize first, or name a protocol version in _meta")
-        has_arguments = isinstance(params.get("arguments"), dict)
-        validate_client_request(request.method, revision, params | {"arguments": {}} if has_arguments else params)
+        if isinstance(params.get("arguments"), dict):
+            params = params | {"arguments": {}}
+            # A plain call needs no pydantic, once the dispatcher has checked its envelope.
+            if isinstance(params.get("name"), str) and len(params) == 2 + request.is_modern:
+                return
+        validate_client_request(request.method, revision, params)
 
     async def answer(self, request: Request) -> dict[str, Any]:
         """Raises `MCPError` or `ValidationError`."""
