@@ -19,7 +19,7 @@ NAME_GROUP = re.compile(r"\(\?P<name>[^()]*\)")  # in a family of prompts
 Newline = Literal["auto", "crlf", "cr", "lf"]
 
 
-class Platform(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class Platform(msgspec.Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True, kw_only=True):
     version: int = PLATFORM_VERSION
     name: str
     templates: str | None = None  # its name in ntc-templates

@@ -115,6 +115,27 @@ def test_a_line_that_busybox_cut_short_stops_the_run(connect, platform, tmp_path
     assert outcome(run(f"ls {tmp_path}")) == ("done", "")
 
 
+def test_a_line_that_busybox_cut_inside_a_character_does_not_run(connect, tmp_path):
+    run = connect("busybox")
+    run(f"cd {tmp_path}")
+    assert run("echo " + "가" * 334 + "aaaaaaa > notes.new")["status"] == "error"
+    assert outcome(run("ls")) == ("done", "")
+
+
+def test_a_line_past_a_terminals_limit_runs_only_under_a_line_editor(connect):
+    run, command = connect("inetutils"), f"echo {'x' * 4500} | wc -c"
+    assert outcome(run(command)) == ("error", "")
+    run("TERM=xterm bash --norc -i")
+    assert outcome(run(command)) == ("done", "4501")
+
+
+def test_a_router_may_page_in_the_middle_of_a_long_line(connect_router):
+    run = connect_router("frr")
+    whole = run("show version")["output"].split("\n")[-1]
+    run("terminal length 5")
+    assert len(whole) > 1000 and run("show version")["output"].split("\n")[-1] == whole
+
+
 @pytest.mark.parametrize("platform", ["generic", "frr"])
 def test_a_router_is_logged_in_to_configured_and_paged(connect, platform):
     run = connect("frr", password=FRR_PASSWORD, enable_password=FRR_ENABLE_PASSWORD, platform=platform, rows=24)

@@ -31,6 +31,7 @@ class Stretch(Struct, array_like=True):
     reply: Reply | None = None  # what it began with, if not with the step's own input
     is_asked: bool = False  # that went to a question
     is_paged: bool = False
+    is_erased: bool = False  # the line was taken back before its Enter
 
 
 class Findings(Struct, omit_defaults=True):

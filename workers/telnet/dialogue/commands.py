@@ -121,7 +121,7 @@ class Command(Step):
             output = output.removeprefix(f"^{key[-1].upper()}")
         job.output.add_paragraph(output, overflowed=transcript.output.overflowed)
         job.set_aside(transcript.aside)
-        if self._verdict.remarks and not self._verdict.findings.complaint and len(job.warnings) < _MOST_WARNINGS:
+        if self._verdict.remarks and self._verdict.findings == Findings() and len(job.warnings) < _MOST_WARNINGS:
             job.warnings.append(LineWarning(self.number, self._verdict.remarks))
 
     def goes_on(self, transcript: Transcript, ending: Ending) -> bool:

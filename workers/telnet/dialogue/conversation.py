@@ -168,7 +168,7 @@ class Conversation:
                     return cue
                 believe(line, self.prompts, cue.sign, transcript.position)
                 cue.act()
-                stretch.is_paged = transcript.is_paged
+                stretch.is_paged, stretch.is_erased = transcript.is_paged, "erase" in self.checkpoint.fired
             elif is_closed or line.now >= deadline:
                 sign = moment.sign if moment.sign.is_known else NO_SIGN
                 return Cue(line.now, sign, "closed" if is_closed else "timeout")
@@ -231,7 +231,8 @@ class Conversation:
         if ending.is_at_prompt:
             learned = self.prompts.after(ending.sign.shown)
             # One line does not overturn what is known: a reply may equal its command, and an echo may be spoilt.
-            if echo and echo.command and step.typed and step.typed.text and not (stretch.is_asked or stretch.reply):
+            is_ordinary = not (stretch.is_asked or stretch.reply or stretch.is_erased)
+            if is_ordinary and echo and echo.command and step.typed and step.typed.text:
                 is_seen = echo.is_seen or echo.missing > 0
                 learned = replace(learned, echoes=is_seen if learned.echoes in (None, is_seen) else None)
         if learned != self.prompts.learned or ending.sign.shown != self.prompts.learned.prompt:
