@@ -67,7 +67,7 @@ class FleetWork:
         run, core = self._run, self._call.core
         try:
             if self._store:
-                with journalled(core.config.state, self._store.table.plan):
+                async with journalled(core.config.state, self._store.table.plan):
                     await self._visit_and_store(self._store)
             else:
                 await self._visit_all()
