@@ -4,9 +4,10 @@ import functools
 import gc
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import ExitStack, asynccontextmanager
 from typing import TypeVarTuple
+from weakref import WeakValueDictionary
 
 import trio
 
@@ -24,7 +25,9 @@ from keepline.supervisor.processes.launch import Launched
 from keepline.supervisor.processes.pool import Pool
 from keepline.supervisor.processes.spawner import Spawner
 from keepline.supervisor.runtime.events import SessionEvent, Topic, log, log_event
+from keepline.supervisor.runtime.fifo_lock import FifoLock
 from keepline.supervisor.runtime.tasks import contained
+from keepline.supervisor.runtime.threads import in_own_thread
 from keepline.supervisor.sessions.adoption import adopt_all
 from keepline.supervisor.sessions.context import SessionContext
 from keepline.supervisor.sessions.leases import Leases
@@ -32,6 +35,7 @@ from keepline.supervisor.sessions.registry import Registry
 
 _SWEEP_EVERY_S = 3600
 _MARKING_S = 2
+_TEXT_WORKERS = max(16, os.cpu_count() or 1)
 _OBJECTS_PER_COLLECTION = 10_000  # at the default, collecting takes most of the time spent on a large request
 _Arguments = TypeVarTuple("_Arguments")
 
@@ -56,10 +60,16 @@ class Core:
         )
         self.registry = Registry(self.session_context)
         self.sqlite = Pool("sqlite", keys.sqlite.max_workers, self.spawner, nursery, is_shared=is_daemon)
-        self.text = Pool("text", max(16, os.cpu_count() or 1), self.spawner, nursery, is_shared=is_daemon)
+        self.text = Pool("text", _TEXT_WORKERS, self.spawner, nursery, is_shared=is_daemon)
+        # Apart, or a slow grep would take the worker that has the terminal emulator and the templates loaded.
+        self.grep = Pool("text", _TEXT_WORKERS, self.spawner, nursery, is_shared=is_daemon)
         self.secrets = SecretReader()
         self.approvals = Approvals(keys.server.approval_s)
         self.fleets = Fleets()
+        self.decoding_turns = WeakValueDictionary[Hashable, FifoLock]()  # of clients with a bulk argument under way
+
+    def text_pool(self, group: str | None) -> Pool:
+        return self.grep if group else self.text
 
     def start_task(self, work: Callable[[*_Arguments], Awaitable[object]], *arguments: *_Arguments) -> None:
         """For work on a client's behalf that outlives its caller. A fault in it ends nothing else."""
@@ -69,6 +79,7 @@ class Core:
         await self.fleets.interrupt()  # they need a pool for their last rows
         await self.sqlite.close()
         await self.text.close()
+        await self.grep.close()
         self.spawner.stop()
 
     def note(self, event: SessionEvent) -> None:
@@ -117,8 +128,8 @@ async def _sweep_recordings(core: Core) -> None:
     sweep = SweepRecordings(core.config.state.recordings, core.config.keys.recording.max_age_s)
     while True:
         try:
-            if os.path.isdir(sweep.folder):
+            if await in_own_thread(os.path.isdir, sweep.folder):
                 await core.text.run(Job(sweep, JobLimits(timeout_s=600), Housekeeping()))
-        except ToolError as error:
+        except (ToolError, OSError) as error:
             log.warning("old recordings were not removed: %s", error)
         await trio.sleep(_SWEEP_EVERY_S)

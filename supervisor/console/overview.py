@@ -66,10 +66,10 @@ def _searched_text(session: Session) -> str:
 
 
 async def _processes(page: Page) -> dict[str, object]:
-    sqlite, text = page.core.sqlite, page.core.text
+    sqlite, text = page.core.sqlite, page.core.text.workers | page.core.grep.workers
     return {
         "status": await server_status(page.new_call(), Status()),
         "sqlite_waiting": sqlite.waiting,
-        "text_workers": len(text.workers),
-        "text_busy": sum(job is not None for job in text.workers.values()),
+        "text_workers": len(text),
+        "text_busy": sum(job is not None for job in text.values()),
     }

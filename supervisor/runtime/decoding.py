@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
+import trio
 from msgspec import inspect
 
 from keepline.protocol.errors import suggest
@@ -17,6 +18,8 @@ T = TypeVar("T")
 _LOCATED = re.compile(r"(.*) - at `\$\.?(.*)`", re.DOTALL)
 _IN_WORDS = {"`int`": "an integer", "`float`": "a number", "`str`": "text", "`bool`": "true or false"}
 _MOST_MENDED = 1000  # items of a list. Mending is slow, and a longer list is a program's, so it is taken as it is.
+STEP_ITEMS = 2 * _MOST_MENDED
+_PAUSE_S = 0.001  # another client's call takes several turns of the loop, where a checkpoint gives one
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 
 type_info: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
@@ -26,8 +29,27 @@ def decode(data: object, struct: type[T], noun: str, path: str = "") -> T:
     """Raises `ValueError`. `noun` is what a field is called, such as `argument`; `path` is where `data` stands."""
     with contextlib.suppress(msgspec.ValidationError):
         return msgspec.convert(_lists_last(data), struct)
+    return _converted(_mended(data, type_info(struct), noun, path), struct, path)
+
+
+async def decode_in_steps(data: dict[str, Any], struct: type[T], noun: str, name: str, item_type: Any) -> T:
+    """As `decode`, where the field `name` is a long list. The struct's own rules see only its first items."""
+    items = data[name]
+    decoded = decode(data | {name: items[:STEP_ITEMS]}, struct, noun)
+    done = getattr(decoded, name)
+    for start in range(STEP_ITEMS, len(items), STEP_ITEMS):
+        step = items[start : start + STEP_ITEMS]
+        try:
+            done += msgspec.convert(step, list[item_type])
+        except msgspec.ValidationError:  # which counts from the start of the step
+            done += [_converted(item, item_type, f"{name}[{index}]") for index, item in enumerate(step, start)]
+        await trio.sleep(_PAUSE_S)
+    return decoded
+
+
+def _converted(data: object, wanted: type[T], path: str) -> T:
     try:
-        return msgspec.convert(_mended(data, type_info(struct), noun, path), struct)
+        return msgspec.convert(data, wanted)
     except msgspec.ValidationError as error:
         problem, at = located.groups() if (located := _LOCATED.fullmatch(str(error))) else (str(error), "")
         problem = re.sub(r"`[^`]*`", lambda m: _IN_WORDS.get(m[0].replace(" | null", ""), m[0]), problem)

@@ -53,7 +53,7 @@ async def _read(call: Call, request: History) -> msgspec.Raw:
     if is_own and not is_hidden and re.fullmatch(NAME_PATTERN, name) and name.strip("."):
         try:
             reading = ReadHistory(request, recording_folder(call, name))
-            return await call.core.text.run(Job(reading, call.limits(_HISTORY_S), call, group=group))
+            return await call.core.text_pool(group).run(Job(reading, call.limits(_HISTORY_S), call, group=group))
         except ToolError as error:
             if error.code != "session_not_found":
                 raise

@@ -9,16 +9,22 @@ import msgspec
 
 from keepline.protocol.catalogue import TOOLS, Tool
 from keepline.protocol.errors import ToolError
+from keepline.protocol.sqlite import Insert, Statement, Transaction
 from keepline.protocol.times import iso_time
 from keepline.supervisor.access.audit import AUDIT_VERSION, MAX_TEXT_CHARACTERS, AuditRecord
 from keepline.supervisor.access.caller import Caller
-from keepline.supervisor.runtime.decoding import decode
+from keepline.supervisor.runtime.decoding import STEP_ITEMS, decode, decode_in_steps
 from keepline.supervisor.runtime.events import log
+from keepline.supervisor.runtime.fifo_lock import FifoLock
 from keepline.supervisor.runtime.system_limits import exhaustion
 from keepline.supervisor.tools.call import Call, InputRequired
 from keepline.supervisor.tools.table import FUNCTIONS
 
 _WAITS = ("timeout_s", "wait_s", "login_timeout_s")
+_BULK_ARGUMENTS: dict[type, tuple[str, Any]] = {
+    Transaction: ("statements", Statement),
+    Insert: ("rows", dict[str, Any]),
+}
 _encode = msgspec.json.Encoder().encode
 
 
@@ -33,13 +39,13 @@ def tools_of(caller: Caller) -> list[Tool]:
 async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> msgspec.Raw:
     """The result, as JSON. Raises `ToolError`.
 
-    Nothing here waits before the tool's function runs, so calls reach their queues in the order they were started.
+    A client's calls reach their tools' functions, and so their queues, in the order they were started.
     """
     limits = call.core.config.keys.limits
     call.given = [name for name, value in arguments.items() if value is not None]
     async with guarded(call, tool):
         try:
-            decoded = decode(arguments, tool.arguments, "argument")
+            decoded = await _decoded(call, tool, arguments)
         except ValueError as error:
             raise ToolError("invalid_argument", str(error)) from None
         for name in _WAITS:
@@ -51,6 +57,18 @@ async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> msgspe
             message = f"the result has {len(result)} bytes, over {limits.result_bytes} (limits.result_bytes)"
             raise ToolError("limit_exceeded", f"{message}; ask for less")
         return result
+
+
+async def _decoded(call: Call, tool: Tool, arguments: dict[str, Any]) -> Any:
+    """It waits only for a bulk argument, in this call or in an earlier one of the same client."""
+    bulk = _BULK_ARGUMENTS.get(tool.arguments)
+    if bulk and isinstance(items := arguments.get(bulk[0]), list) and len(items) > STEP_ITEMS:
+        async with call.core.decoding_turns.setdefault(call.share, FifoLock()):
+            return await decode_in_steps(arguments, tool.arguments, "argument", *bulk)
+    if turn := call.core.decoding_turns.get(call.share):
+        async with turn:
+            pass
+    return decode(arguments, tool.arguments, "argument")
 
 
 @asynccontextmanager

@@ -58,7 +58,8 @@ async def on_memory(
 ) -> msgspec.Raw:
     """Has the text pool do something with the session's shared memory."""
     with session.lent_memory() as memory:
-        return await call.core.text.run(Job(request, call.limits(timeout_s), call, descriptors=[memory], group=group))
+        job = Job(request, call.limits(timeout_s), call, descriptors=[memory], group=group)
+        return await call.core.text_pool(group).run(job)
 
 
 async def wait_for_output(session: Session, position: int, wait_s: float) -> None:

@@ -28,7 +28,7 @@ async def server_status(call: Call, _: Status) -> StatusResult:
         pid=os.getpid(),
         uptime_s=round(time.monotonic() - core.started_at, 3),
         sessions=sum(session.phase != "inactive" and call.caller.may_see(session.settings) for session in sessions),
-        restarts=core.restarts + core.sqlite.crashes + core.text.crashes,
+        restarts=core.restarts + core.sqlite.crashes + core.text.crashes + core.grep.crashes,
         spawner_pid=core.spawner.pid,
         sqlite_workers=[_described(call, worker.pid, job) for worker, job in core.sqlite.workers.items()],
         limits=msgspec.structs.asdict(keys.limits) | sizes,

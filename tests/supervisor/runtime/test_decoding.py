@@ -1,9 +1,11 @@
+from typing import Any
+
 import pytest
 
 from keepline.protocol.dialogue import Run
-from keepline.protocol.sqlite import Insert, Query, Transaction
+from keepline.protocol.sqlite import Insert, Query, Statement, Transaction
 from keepline.protocol.telnet import Connect
-from keepline.supervisor.runtime.decoding import decode
+from keepline.supervisor.runtime.decoding import STEP_ITEMS, decode, decode_in_steps
 
 
 @pytest.mark.parametrize(
@@ -53,3 +55,35 @@ def test_a_long_list_is_taken_as_it_is_and_the_arguments_beside_it_are_mended():
         decode(given, Transaction, "argument")
     statements.pop()
     assert decode(given, Transaction, "argument").statements[700].params == [700]
+
+
+def many_statements():
+    return [{"sql": "SELECT ?", "params": [number]} for number in range(2 * STEP_ITEMS + 1)]
+
+
+async def test_a_long_list_is_decoded_in_steps_as_it_is_at_once():
+    given = {"db_path": "a", "timeout_s": "30", "statements": many_statements()}
+    stepped = await decode_in_steps(given, Transaction, "argument", "statements", Statement)
+    assert stepped == decode(given, Transaction, "argument")
+    assert given["statements"] == many_statements()  # a call may run again
+
+
+@pytest.mark.parametrize("index", [0, STEP_ITEMS - 1, STEP_ITEMS, 2 * STEP_ITEMS])
+@pytest.mark.parametrize(
+    ("struct", "name", "item_type", "bad"),
+    [
+        (Transaction, "statements", Statement, {}),
+        (Transaction, "statements", Statement, {"sql": 1}),
+        (Transaction, "statements", Statement, {"sql": "", "parms": []}),
+        (Transaction, "statements", Statement, {"sql": "", "params": [1], "named_params": {"a": 1}}),
+        (Insert, "rows", dict[str, Any], [1]),
+    ],
+)
+async def test_a_bad_item_gives_the_same_message_in_any_step(struct, name, item_type, bad, index):
+    given = {"db_path": "a", name: many_statements()} | ({"table": "t"} if struct is Insert else {})
+    given[name][index] = bad
+    with pytest.raises(ValueError, match=rf"{name}\[{index}\]") as at_once:
+        decode(given, struct, "argument")
+    with pytest.raises(ValueError, match=name) as stepped:
+        await decode_in_steps(given, struct, "argument", name, item_type)
+    assert str(stepped.value) == str(at_once.value)
