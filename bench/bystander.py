@@ -17,8 +17,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
+import trio
+from trio_websocket import open_websocket
 
 from bench.client import Client, keepline, proportional_bytes, structured
 from bench.daemon import HELLO, Daemon, running_daemon
@@ -218,6 +221,34 @@ def fleet_selection(scene: _Scene) -> None:
     check((result["failed"], result["skipped"]) == (1, DEVICES - 1), "the devices selected")
 
 
+def console_overview(scene: _Scene) -> None:
+    """The overview lists fleet runs, so one over every device comes first."""
+
+    async def watch(cookie: str, key: str) -> Any:
+        headers = [(b"cookie", cookie.encode()), (b"origin", f"http://127.0.0.1:{port}".encode())]
+        async with open_websocket("127.0.0.1", port, "/live", use_ssl=False, extra_headers=headers) as page:
+            for message in ({"type": "hello", "key": key}, {"type": "watch", "view": {"type": "overview"}}):
+                await page.send_message(msgspec.json.encode(message).decode())
+            shown = {}
+            with trio.move_on_after(_HOLD_S + 1):
+                while True:
+                    told = msgspec.json.decode(await page.get_message())
+                    shown[told["kind"]] = told["body"]
+        return shown["processes"]["status"]
+
+    port = scene.daemon.http_port
+    run = {"devices": ["switch-*"], "commands": ["x"], "concurrency": 1, "max_failures": 1, "db_path": "fleet.db"}
+    scene.client.call("fleet_run", **run, background=True)
+    while scene.client.call("server_status")["fleets"][-1]["state"] == "running":
+        time.sleep(0.1)
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", f"/sign-in?{urlsplit(scene.daemon.run('console').strip()).query}")
+        signed_in = connection.getresponse().headers
+    with scene.watched():
+        status = trio.run(watch, signed_in["set-cookie"].partition(";")[0], signed_in["location"].partition("=")[2])
+    check(status["fleets"][-1]["skipped"] == DEVICES - 1, "the fleet run in the overview")
+
+
 def password_files(scene: _Scene) -> None:
     def query(client: Client) -> Work:
         def work() -> Callable[[], object]:
@@ -324,6 +355,7 @@ TRIGGERS = {
         completion,
         mistyped_name,
         fleet_selection,
+        console_overview,
         password_files,
         huge_prompt,
         oversized_parse,

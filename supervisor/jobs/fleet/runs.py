@@ -34,7 +34,9 @@ class Control:
             self.visiting.cancel()
 
     def is_visible_to(self, caller: Caller) -> bool:
-        return (caller.sees_all or caller.owner == self.progress.owner) and all(map(caller.may_use, self.devices))
+        if not caller.sees_all and caller.owner != self.progress.owner:
+            return False
+        return not caller.has_host_limits or all(map(caller.may_use, self.devices))
 
 
 class Fleets:
