@@ -50,7 +50,7 @@ class Console:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            response = self._answer(Request(scope))
+            response = await self._answer(Request(scope))
             response.headers.update(_GUARDS)
             response.headers.setdefault("cache-control", "no-store")
             await response(scope, receive, send)
@@ -61,7 +61,7 @@ class Console:
             else:
                 await socket.close()
 
-    def _answer(self, request: Request) -> Response:
+    async def _answer(self, request: Request) -> Response:
         path = request.scope["path"]
         methods = ["GET"] if path == "/sign-in" else ["GET", "HEAD"]
         if path != "/sign-in" and path not in _files():
@@ -69,15 +69,15 @@ class Console:
         if request.method not in methods:
             return PlainTextResponse("This address takes only GET.", 405, {"allow": ", ".join(methods)})
         if path == "/sign-in":
-            return self._sign_in(request.query_params.get("code", ""))
+            return await self._sign_in(request.query_params.get("code", ""))
         file = _files()[path]
         headers = {"etag": file.etag, "cache-control": "no-cache"}
         if request.headers.get("if-none-match") == file.etag:
             return Response(status_code=304, headers=headers)
         return Response(file.content, headers=headers, media_type=file.media_type)
 
-    def _sign_in(self, code: str) -> Response:
-        if not (credentials := self._sign_ins.redeem(code)):
+    async def _sign_in(self, code: str) -> Response:
+        if not (credentials := await self._sign_ins.redeem(code)):
             return Response(_files()["/"].content, 403, media_type="text/html")  # which tells why, from its address
         response = RedirectResponse(f"/#key={credentials.key}", 303)  # a fragment is sent to no server
         response.set_cookie(

@@ -118,11 +118,11 @@ class _Connection:
                 nursery.start_soon(self._beat)
                 nursery.start_soon(show_approvals, page)
                 while True:
-                    self._hear(await _receive(self._socket, _SILENCE_S), nursery)
+                    await self._hear(await _receive(self._socket, _SILENCE_S), nursery)
 
-    def _hear(self, message: _Message, nursery: trio.Nursery) -> None:
+    async def _hear(self, message: _Message, nursery: trio.Nursery) -> None:
         if isinstance(message, _SignOut):
-            self._sign_ins.end(self._sign_in)
+            await self._sign_ins.end(self._sign_in)
         self._check_sign_in()
         match message:
             case _Watch(view):

@@ -15,12 +15,15 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import msgspec
+import trio
 from msgspec import Struct
 
 from keepline.supervisor.access.caller import Caller, Restrictions
 from keepline.supervisor.config.keys import BUILT_IN_ROLES, Role, Roots
 from keepline.supervisor.config.loading import Config
 from keepline.supervisor.runtime.events import log
+from keepline.supervisor.runtime.fifo_lock import FifoLock
+from keepline.supervisor.runtime.threads import in_own_thread
 
 INVITATION_S = 300
 SIGN_IN_S = 12 * 3600
@@ -54,6 +57,7 @@ class SignIns:
         self._config = config
         self._limits = limits
         self._path = os.path.join(config.state.path, "console.json")
+        self._saving = FifoLock()
         self._invitations: dict[str, tuple[Caller, float]] = {}
         self._kept = {sign_in.key_hash: sign_in for sign_in in self._load()}
 
@@ -63,7 +67,7 @@ class SignIns:
         self._invitations = dict(list(self._invitations.items())[-_MOST_KEPT:])
         return code
 
-    def redeem(self, code: str) -> Credentials | None:
+    async def redeem(self, code: str) -> Credentials | None:
         caller, expires_at = self._invitations.pop(_hashed(code), (None, 0))
         if not caller or expires_at < time.time():
             return None
@@ -78,7 +82,7 @@ class SignIns:
             caller.root_limits,
             caller.folder,
         )
-        self._save()
+        await self._save()
         return credentials
 
     def find(self, key: str, cookies: Iterable[str]) -> SignIn | None:
@@ -90,9 +94,9 @@ class SignIns:
         roles_exist = set(sign_in.role_name.split("+")) <= {*BUILT_IN_ROLES, *self._config.keys.roles}
         return roles_exist and sign_in.key_hash in self._kept and time.time() < sign_in.expires_at
 
-    def end(self, sign_in: SignIn) -> None:
+    async def end(self, sign_in: SignIn) -> None:
         self._kept.pop(sign_in.key_hash, None)
-        self._save()
+        await self._save()
 
     def caller_of(self, sign_in: SignIn) -> Caller:
         """Bound by the limits that it signed in with, and by those that the daemon has gained since."""
@@ -114,19 +118,24 @@ class SignIns:
             log.warning("%s cannot be read, so everyone must sign in to the console again: %s", self._path, error)
             return []
 
-    def _save(self) -> None:
+    async def _save(self) -> None:
         held = list(filter(self.holds, self._kept.values()))[-_MOST_KEPT:]
         self._kept = {sign_in.key_hash: sign_in for sign_in in held}
+        with trio.CancelScope(shield=True):  # a sign-out must be stored even if its page has gone
+            async with self._saving:
+                try:
+                    await in_own_thread(self._write, held)
+                except OSError as error:
+                    log.warning("console sign-ins will not outlast a restart: %s", error)
+                    with contextlib.suppress(OSError):
+                        os.remove(self._path)  # or a restart would bring back one that has ended
+
+    def _write(self, held: list[SignIn]) -> None:
         draft = f"{self._path}.new"
-        try:
-            self._config.state.make()
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                file.write(msgspec.json.encode(_File(1, held)))
-            os.replace(draft, self._path)
-        except OSError as error:
-            log.warning("console sign-ins will not outlast a restart: %s", error)
-            with contextlib.suppress(OSError):
-                os.remove(self._path)  # or a restart would bring back one that has ended
+        self._config.state.make()
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(msgspec.json.encode(_File(1, held)))
+        os.replace(draft, self._path)
 
 
 def _hashed(secret: str) -> str:

@@ -1,6 +1,6 @@
 """What every session of one supervisor shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import trio
 
@@ -18,3 +18,4 @@ class SessionContext:
     events: Topic[SessionEvent]
     nursery: trio.Nursery
     is_adoptable: bool
+    removals: trio.CapacityLimiter = field(default_factory=lambda: trio.CapacityLimiter(1))  # of workers' sockets

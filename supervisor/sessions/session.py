@@ -23,9 +23,17 @@ from keepline.supervisor.sessions.phases import TRANSITIONS, Event, Phase
 from keepline.supervisor.sessions.turns import Turns
 from keepline.supervisor.sessions.worker_supervisor import NoWorker, SessionRequest, WorkerSupervisor
 
+_REMOVAL_S = 5
+
 
 def now_ms() -> int:
     return int(time.time() * 1000)
+
+
+async def _remove_socket(path: str, limiter: trio.CapacityLimiter) -> None:
+    """It is shielded, since a stop closes every session. One that is left is removed at the next start."""
+    with trio.move_on_after(_REMOVAL_S, shield=True), contextlib.suppress(OSError, RuntimeError):  # or no thread
+        await trio.to_thread.run_sync(os.unlink, path, abandon_on_cancel=True, limiter=limiter)
 
 
 class Session:
@@ -164,8 +172,7 @@ class Session:
         self._hang_up()
         self._supervisor.stop()
         if self._adoption:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._adoption)
+            self._context.nursery.start_soon(_remove_socket, self._adoption, self._context.removals)
         self.on_closed(self)
         self._release_memory()
         if was_open:

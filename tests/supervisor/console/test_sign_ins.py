@@ -28,19 +28,19 @@ def wait(monkeypatch, seconds):
     monkeypatch.setattr(time, "time", lambda: then)
 
 
-def test_an_invitation_works_once_and_not_for_long(start, monkeypatch):
+async def test_an_invitation_works_once_and_not_for_long(start, monkeypatch):
     sign_ins, invite = start()
     code, late = invite(), invite()
-    assert sign_ins.redeem(code)
-    assert not sign_ins.redeem(code)
-    assert not sign_ins.redeem("")
+    assert await sign_ins.redeem(code)
+    assert not await sign_ins.redeem(code)
+    assert not await sign_ins.redeem("")
     wait(monkeypatch, INVITATION_S + 1)
-    assert not sign_ins.redeem(late)
+    assert not await sign_ins.redeem(late)
 
 
-def test_a_sign_in_needs_both_of_its_own_credentials_and_expires(start, monkeypatch):
+async def test_a_sign_in_needs_both_of_its_own_credentials_and_expires(start, monkeypatch):
     sign_ins, invite = start()
-    ours, theirs = sign_ins.redeem(invite()), sign_ins.redeem(invite())
+    ours, theirs = await sign_ins.redeem(invite()), await sign_ins.redeem(invite())
     assert sign_ins.find(ours.key, ["from another port", ours.cookie])
     assert not sign_ins.find(ours.key, [])
     assert not sign_ins.find(ours.key, [theirs.cookie])
@@ -49,19 +49,19 @@ def test_a_sign_in_needs_both_of_its_own_credentials_and_expires(start, monkeypa
     assert not sign_ins.find(ours.key, [ours.cookie])
 
 
-def test_the_file_is_private_versioned_and_holds_no_secret(start, tmp_path):
+async def test_the_file_is_private_versioned_and_holds_no_secret(start, tmp_path):
     sign_ins, invite = start()
-    credentials = sign_ins.redeem(code := invite())
+    credentials = await sign_ins.redeem(code := invite())
     file = tmp_path / "state" / "console.json"
     assert os.stat(file).st_mode & 0o777 == 0o600
     assert json.loads(file.read_text())["version"] == 1
     assert not any(secret in file.read_text() for secret in (code, *credentials))
 
 
-def test_a_restart_keeps_a_sign_in_with_its_limits_and_not_one_that_ended(start, tmp_path):
+async def test_a_restart_keeps_a_sign_in_with_its_limits_and_not_one_that_ended(start, tmp_path):
     sign_ins, invite = start()
-    kept, ended = sign_ins.redeem(invite(tools="sqlite", roots=["/srv"])), sign_ins.redeem(invite())
-    sign_ins.end(sign_ins.find(ended.key, [ended.cookie]))
+    kept, ended = await sign_ins.redeem(invite(tools="sqlite", roots=["/srv"])), await sign_ins.redeem(invite())
+    await sign_ins.end(sign_ins.find(ended.key, [ended.cookie]))
     later, _ = start()
     caller = later.caller_of(later.find(kept.key, [kept.cookie]))
     assert caller.may_call("sqlite_execute", is_read_only=False)
@@ -70,9 +70,9 @@ def test_a_restart_keeps_a_sign_in_with_its_limits_and_not_one_that_ended(start,
     assert not later.find(ended.key, [ended.cookie])
 
 
-def test_limits_that_came_after_a_sign_in_bind_it(start):
+async def test_limits_that_came_after_a_sign_in_bind_it(start):
     sign_ins, invite = start()
-    cookie, key = sign_ins.redeem(invite(role="noc"))
+    cookie, key = await sign_ins.redeem(invite(role="noc"))
     for later, _ in [start("[roles.noc]\nread_only = true"), start(read_only=True)]:
         assert later.caller_of(later.find(key, [cookie])).is_read_only
     later, _ = start('[roles.noc]\n[sqlite]\nroots = ["/srv"]')
@@ -82,9 +82,9 @@ def test_limits_that_came_after_a_sign_in_bind_it(start):
 
 
 @pytest.mark.parametrize("content", ["", "{", '{"version": 2, "sign_ins": []}'])
-def test_a_file_that_cannot_be_read_only_signs_everyone_out(start, tmp_path, content, caplog):
+async def test_a_file_that_cannot_be_read_only_signs_everyone_out(start, tmp_path, content, caplog):
     (tmp_path / "state").mkdir()
     (tmp_path / "state" / "console.json").write_text(content)
     sign_ins, invite = start()
     assert "must sign in" in caplog.text
-    assert sign_ins.redeem(invite())
+    assert await sign_ins.redeem(invite())

@@ -1,6 +1,10 @@
 """What one call may hold up, and what it may not."""
 
 import functools
+import os
+import socket
+import threading
+from collections import defaultdict
 
 import msgspec
 import pytest
@@ -17,6 +21,7 @@ from keepline.supervisor.runtime.folders import StateFolder
 from keepline.supervisor.runtime.tasks import OrderedTasks
 from keepline.supervisor.tools.call import Call, Client
 from keepline.supervisor.tools.pipeline import call_tool
+from support.waiting import free_port
 
 ROWS = [{"x": "bulk"}] * (5 * STEP_ITEMS)
 
@@ -30,8 +35,8 @@ def client_of(core, home):
     return call
 
 
-def started(home):
-    return open_core(load_config(str(home.config), StateFolder(str(home.state))), launch_spawner())
+def started(home, **options):
+    return open_core(load_config(str(home.config), StateFolder(str(home.state))), launch_spawner(), **options)
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
@@ -67,3 +72,28 @@ async def test_a_grep_takes_no_worker_that_screens_and_parsing_use(home):
             await client_of(core, home)("telnet_history", session_id="ended", grep="x")
         assert core.grep.workers
         assert not core.text.workers
+
+
+async def test_the_loop_leaves_the_state_folder_to_threads(home, monkeypatch):
+    def spy(function):
+        def spied(path, *arguments, **keywords):
+            if str(path).startswith(str(home.state)):
+                touched[function.__name__].add(threading.current_thread() is threading.main_thread())
+            return function(path, *arguments, **keywords)
+
+        return spied
+
+    touched = defaultdict(set)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1]
+        home.config.write_text(f"[devices.a]\nhost = '127.0.0.1'\nport = {free_port()}")
+        async with started(home, is_daemon=True) as core:
+            for name in ("open", "stat", "mkdir", "rename", "unlink"):
+                monkeypatch.setattr(os, name, spy(getattr(os, name)))
+            call = client_of(core, home)
+            assert (await call("fleet_run", devices=["a"], commands=["x"], db_path="a.db"))["failed"] == 1
+            await call("telnet_connect", host="127.0.0.1", port=port)
+    monkeypatch.undo()
+    assert {"open", "rename", "unlink"} <= touched.keys()
+    assert not [name for name, in_loop in touched.items() if any(in_loop)]
+    assert os.listdir(home.state / "sessions") == os.listdir(home.state / "fleets") == []
