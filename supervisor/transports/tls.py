@@ -24,7 +24,8 @@ def tls_context(network: NetworkKeys) -> ssl.SSLContext | None:
             open(path, "rb").close()  # OpenSSL would not say which
         context.load_cert_chain(network.tls_cert, network.tls_key, no_passphrase)
     except ssl.SSLError as error:
-        problem = "the key is not the certificate's" if "MISMATCH" in str(error) else "both must be in PEM"
+        is_mismatch = error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH")
+        problem = "the key is not the certificate's" if is_mismatch else "both must be in PEM"
         raise Refusal(f"cannot use {network.tls_cert} with {network.tls_key} for TLS: {problem}") from None
     except OSError as error:
         raise Refusal(f"cannot read {error.filename}, for TLS: {error.strerror}") from None
