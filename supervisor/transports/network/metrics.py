@@ -45,7 +45,7 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        core, pools = self._core, {"sqlite": self._core.sqlite, "text": self._core.text}
+        core, pools = self._core, {"sqlite": self._core.sqlite, "text": self._core.text, "grep": self._core.grep}
         about = GaugeMetricFamily("keepline_info", "The release and the node.", labels=["version", "node"])
         about.add_metric([VERSION, core.config.keys.server.node or ""], 1)
         sessions = GaugeMetricFamily("keepline_sessions", "Telnet sessions.", labels=["phase"])
