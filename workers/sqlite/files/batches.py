@@ -13,7 +13,7 @@ class Batch(Struct):
     unnamed: set[int]  # the places whose name is made up
 
 
-class Source(Protocol):
+class Reader(Protocol):
     def batches(self, notes: list[str]) -> Iterator[Batch]:
         """Starts from the top each time. The first batch may have no rows."""
 

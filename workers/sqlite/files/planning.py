@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 
+import apsw
+
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.files import Import
 from keepline.workers.sqlite.files.batches import Batch
 from keepline.workers.sqlite.files.columns import Column, DecimalMarks, TextColumn
 from keepline.workers.sqlite.files.headings import loose_name
+from keepline.workers.sqlite.files.sources import Source
 from keepline.workers.sqlite.files.storage import Storage, affinity
 from keepline.workers.sqlite.files.tables import Existing
 
@@ -14,13 +17,14 @@ _MOST_COLUMN_NOTES = 12
 
 
 class Planner:
-    def __init__(self, call: Import, separator: str | None, keeps_types: bool, existing: Existing | None) -> None:
-        """`separator` is None unless the file is delimited text; `existing` is the table to append to."""
+    def __init__(self, call: Import, source: Source, existing: Existing | None, connection: apsw.Connection) -> None:
+        """`existing` is the table to append to."""
         self.columns: list[Column] = []
         self._call = call
-        self._separator = separator
-        self._keeps_types = keeps_types
+        self._separator = source.separator
+        self._keeps_types = source.keeps_types
         self._existing = existing
+        self._connection = connection
         self._unnamed: set[int] = set()
         self._types = {loose_name(name): kind for name, kind in (call.types or {}).items()}
         self._targets: dict[int, str] = {}
