@@ -1,6 +1,7 @@
 """Which files a caller may reach. The supervisor states the scope; a worker, which may wait on a disk, applies it."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 
@@ -33,7 +34,22 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
         return os.path.join(self.base, os.path.expanduser(path))
 
     def resolve(self, path: str) -> str:
-        """The real path, with every link followed, or the reason why the caller may not have it."""
+        """The real path of a file to read or to create, or the reason why the caller may not have it."""
+        real = self._within_limits(path)
+        if self._is_hidden(path, real):
+            way_out = "use another path, or name its folder with --root or in `roots`"
+            raise ToolError("denied", f"{path} is among the home folder's hidden files, which are closed; {way_out}")
+        return real
+
+    def resolve_database(self, path: str) -> str:
+        """As `resolve`, but an application's database opens among the hidden files too. SQLite refuses other files."""
+        real = self._within_limits(path)
+        with contextlib.suppress(OSError):
+            if os.path.getsize(real):  # SQLite would make a database of an empty file
+                return real
+        return self.resolve(path)
+
+    def _within_limits(self, path: str) -> str:
         real = _real_path(self.expand(path))
         assert self.private is not None
         if any(own in self.private and not self._is_shared(real, own) for own in _with_parents(real)):
@@ -48,6 +64,17 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
         """A secret's file stays private even if it lies in the shared folder."""
         return self.shared is not None and _is_under(self.shared, own) and _is_under(real, self.shared)
 
+    def _is_hidden(self, path: str, real: str) -> bool:
+        """Keys and start-up scripts lie in `~/.*`. A folder that was named opens them, unless it holds all of `~`."""
+        home = os.path.realpath(os.path.expanduser("~"))
+        named = filter(None, (self.base, self.shared, *itertools.chain(*self.fences)))
+        opened = [folder for folder in named if not _is_under(home, folder)]
+        if is_within(real, opened):
+            return False
+        prefix, targets = os.path.join(home, "."), _hidden_links_targets(home)
+        places = (place for place in (real, *_links_on(self.expand(path))) if not is_within(place, opened))
+        return any(place.startswith(prefix) or is_within(place, targets) for place in places)
+
 
 def is_within(path: str, roots: Iterable[str]) -> bool:
     """By the names alone: no link is followed."""
@@ -61,6 +88,27 @@ def _real_path(path: str) -> str:
     if (real := os.path.realpath(path)) != os.path.realpath(real):
         raise ToolError("bad_path", f"{path} leads through a loop of symbolic links; give the file's own path")
     return real
+
+
+def _hidden_links_targets(home: str) -> list[str]:
+    """Where `~/.bashrc` and its like really are, when they are links into a folder of dotfiles."""
+    try:
+        with os.scandir(home) as entries:
+            targets = [os.path.realpath(entry) for entry in entries if entry.name[0] == "." and entry.is_symlink()]
+    except OSError:  # a service's account may have no home
+        return []
+    return [target for target in targets if not _is_under(home, target)]
+
+
+def _links_on(path: str) -> set[str]:
+    """The own place of each link through which the path leads."""
+    links, pending = set[str](), [path]
+    while pending:
+        for folder, name in map(os.path.split, filter(os.path.islink, _with_parents(pending.pop()))):
+            if (link := os.path.join(os.path.realpath(folder), name)) not in links:
+                links.add(link)
+                pending.append(os.path.join(folder, os.readlink(link)))
+    return links
 
 
 def _with_parents(path: str) -> Iterator[str]:

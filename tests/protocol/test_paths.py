@@ -53,3 +53,47 @@ def test_the_shared_folder_is_open_except_for_a_secret_kept_in_it(tmp_path):
 def test_locating_asks_nobody_and_refuses_nothing(monkeypatch, path, located):
     monkeypatch.setenv("HOME", "/home/me/")
     assert PathScope("/base").locate(path) == located
+
+
+@pytest.fixture
+def me(tmp_path, monkeypatch):
+    """A home folder, named through a link, as where /home is one."""
+    for folder in (".ssh", ".config", ".app", "dotfiles", "work"):
+        (tmp_path / "me" / folder).mkdir(parents=True)
+    links = {
+        "home": "me",
+        "me/.bashrc": "dotfiles/bashrc",
+        "me/.config/rc": "../dotfiles/rc",
+        "me/.app/out": "../work",
+        "me/.everything": "/",
+        "me/work/keys": "../.ssh",
+        "me/work/rc": "../.config/rc",
+        "me/work/loop": "loop",
+    }
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(target)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    return tmp_path / "me"
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["~/.ssh/key", "~/.new", "~/work/../.ssh/key", "~/work/keys/key", "~/.bashrc", "~/dotfiles/bashrc", "~/work/rc"],
+)
+@pytest.mark.parametrize("folder", ["work", ".", "..", "/", ".app"])
+def test_the_homes_hidden_files_are_closed_by_any_name_from_any_other_folder(me, folder, path):
+    folder = os.path.normpath(me / folder)
+    assert verdict(PathScope(folder), path) == verdict(PathScope(folder, ((folder,),)), path) == "denied"
+
+
+@pytest.mark.parametrize("path", ["~/a.csv", "~/work/.env", "~/dotfiles/notes", "~/work/loop", "/elsewhere/.a"])
+def test_other_files_stay_open(me, path):
+    assert verdict(PathScope("/"), path) == os.path.realpath(os.path.expanduser(path))
+
+
+def test_a_root_the_working_folder_and_the_shared_folder_open_what_is_in_them(me):
+    app = f"{me}/.app"
+    for scope in (PathScope(app), PathScope(str(me), ((str(me), app),)), PathScope("/", shared=app)):
+        assert verdict(scope, "~/.app/a.csv") == f"{app}/a.csv"
+        assert verdict(scope, "~/.app/out/a.csv") == f"{me}/work/a.csv"
+        assert verdict(scope, "~/.ssh/key") == "denied"

@@ -27,7 +27,7 @@ def attach(database: Database, sql: str, values: Bindings) -> None:
     begins = start.end() if start and start.end() <= keyword.start() else len("ATTACH")
     name = _file_name(database, sql[begins : keyword.start()], values)
     if name not in ("", ":memory:"):
-        name = database.scope.resolve(name)
+        name = database.scope.resolve_database(name)
         handles.ensure_file(name, database.scope)
     _run_attaching(database, "ATTACH", f"ATTACH ? AS {sql[keyword.end() :]}", [RawText(name)])
 

@@ -58,7 +58,7 @@ def find(db_path: str, scope: PathScope) -> tuple[Handle, bool]:
 
     if db_path == ":memory:":
         raise ToolError("bad_path", ":memory: would not last until the next call; give the path of a file")
-    path = scope.resolve(db_path)
+    path = scope.resolve_database(db_path)
     if db_path.endswith("/"):
         raise ToolError("bad_path", f"{db_path} names a folder; give the path of a database file")
     created = ensure_file(path, scope)

@@ -30,7 +30,7 @@ def export_file(call: Export, job: Job) -> ExportResult:
         raise ToolError("denied", "this role creates no file; read the rows with sqlite_query")
     if call.file.endswith("/"):
         raise ToolError("bad_path", f"{call.file} names a folder; give the path of a file")
-    check_destination(path, scope.resolve(call.db_path), call.overwrite)
+    check_destination(path, scope.resolve_database(call.db_path), call.overwrite)
     kind = format_of(call)
     _check_arguments(call, kind)
     notes: set[str] = set()
