@@ -197,6 +197,24 @@ def large_result_over_http(scene: _Scene) -> None:
     check(len(structured(msgspec.json.decode(body.rpartition(b"data: ")[2]))["rows"]) == ROWS, "the rows over HTTP")
 
 
+def large_result_over_websocket(scene: _Scene) -> None:
+    async def fetch() -> str | bytes:
+        options: Any = {
+            "extra_headers": [(b"authorization", scene.daemon.bearer.encode())],
+            "max_message_size": 1 << 27,
+        }
+        async with open_websocket("127.0.0.1", scene.daemon.ws_port, "/mcp", use_ssl=False, **options) as websocket:
+            await websocket.send_message(_line("initialize", HELLO, id=0))
+            await websocket.get_message()
+            await websocket.send_message(_line("notifications/initialized", {}))
+            await websocket.send_message(_line("tools/call", {"name": "sqlite_query", "arguments": _LARGE_QUERY}, id=1))
+            return await websocket.get_message()
+
+    with scene.watched():
+        reply = trio.run(fetch)
+    check(len(structured(msgspec.json.decode(reply))["rows"]) == ROWS, "the rows over WebSocket")
+
+
 def device_list(scene: _Scene) -> None:
     with scene.watched():
         check(len(scene.client.call("telnet_devices")["devices"]) == DEVICES, "the devices listed")
@@ -351,6 +369,7 @@ TRIGGERS = {
         many_statements,
         many_rows,
         large_result_over_http,
+        large_result_over_websocket,
         device_list,
         completion,
         mistyped_name,

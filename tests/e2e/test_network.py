@@ -219,10 +219,22 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(served, closing):
     assert served.post(None, b" " * 5_000_000).status == 401
 
 
-def test_a_websocket_message_far_past_the_limit_closes_that_socket(served, closing):
+@pytest.mark.parametrize("letter", [" ", "한"])
+def test_a_websocket_message_far_past_the_limit_closes_that_socket(served, closing, letter):
     client = closing(served.client("ws"))
-    client.write(b" " * 210_000)
+    client.write(letter.encode() * (210_000 // len(letter.encode())))
     assert client.ended.wait(PATIENCE_S) and client.closing[0] == 1009
+
+
+@pytest.mark.parametrize(
+    ("frame", "code"),
+    [(b"\x81\x00", 1002), (b"\x81\x81\0\0\0\0\xff", 1007), (b"\x88\x82\0\0\0\0\x03\xe8", 1000)],
+    ids=["unmasked", "not UTF-8", "close"],
+)
+def test_a_frame_that_ends_a_websocket_is_answered_with_its_code(served, closing, frame, code):
+    client = closing(served.client("ws"))
+    client.socket.sendall(frame)
+    assert client.ended.wait(PATIENCE_S) and client.closing[0] == code
 
 
 def test_a_client_of_the_wrong_protocol_harms_nobody(served, closing):
