@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from keepline.protocol.charsets import codec_name
 from keepline.protocol.fields import Arguments, Result
-from keepline.protocol.sqlite import DatabaseCall, DatabaseResult
+from keepline.protocol.sqlite import Attach, DatabaseCall, DatabaseResult, check_attach
 
 ImportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx"]
 ExportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx", "sqlite"]
@@ -94,13 +94,20 @@ class Export(DatabaseCall, kw_only=True):
     The file appears whole or not at all. CSV opens correctly in Excel; JSON and JSON Lines keep every value exactly.
     """
 
-    file: Annotated[str, Meta(description="Path of the file to write.")]
+    db_path: Annotated[str, Meta(description="The database file, which must exist.")]
+    file: Annotated[
+        str | None, Meta(description="Path of the file to write. Leave it out to get a small export in the result.")
+    ] = None
     sql: Annotated[str | None, Meta(description="One query that changes nothing.")] = None
     table: Annotated[str | None, Meta(description="A table or view, in place of sql.")] = None
     params: _Params = None
     named_params: _NamedParams = None
     sheets: Annotated[list[Sheet] | None, Meta(description="xlsx: several queries, one for each sheet.")] = None
-    format: Annotated[ExportFormat | None, Meta(description="By default, from the file's extension.")] = None
+    attach: Attach = None
+    format: Annotated[
+        ExportFormat | None, Meta(description="By default, from the file's extension; with no file, csv.")
+    ] = None
+    max_bytes: Annotated[int, Meta(ge=1, description="With no file: fail if the export is larger.")] = 50000
     overwrite: Annotated[bool, Meta(description="Replace the file if it exists.")] = False
     encoding: Annotated[
         str | None, Meta(description="CSV and TSV: by default UTF-8 with a byte-order mark; utf-8 leaves the mark out.")
@@ -118,10 +125,13 @@ class Export(DatabaseCall, kw_only=True):
             raise ValueError("give only one of `sql`, `table` and `sheets`")
         if (self.params or self.named_params) and self.sql is None:
             raise ValueError("`params` and `named_params` go with `sql`")
+        check_attach(self.attach)
 
 
 class ExportResult(DatabaseResult, kw_only=True):
-    file: str
+    file: str | None = None
+    content: str | None = None  # with no file: UTF-8 text
+    content_base64: str | None = None  # with no file: any other bytes
     rows: int | None = None
     bytes: int
     notes: list[str] = []  # noqa: RUF012 (msgspec copies the default)

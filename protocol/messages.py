@@ -17,7 +17,7 @@ class Message(Struct, tag=True, omit_defaults=True):
 class JobLimits(Struct, omit_defaults=True):
     """The bounds within which a pooled worker does one job."""
 
-    timeout_s: float = 30
+    timeout_s: float = 30  # what is left of the call's, after `queued_s`
     result_bytes: int = 64 << 20  # the config key limits.result_bytes
     memory_bytes: int = 1 << 30  # the config key sqlite.memory_bytes
     paths: PathScope | None = None
@@ -26,6 +26,15 @@ class JobLimits(Struct, omit_defaults=True):
     confirm_rows: int | None = None
     may_drop: bool = False
     more_writes: bool = False  # others are queued for this file, so the last of them can empty the write-ahead log
+    queued_s: float = 0
+
+    @property
+    def timeout_message(self) -> str:
+        whole_s = self.queued_s + self.timeout_s
+        if self.queued_s < whole_s / 10:
+            return f"stopped after {whole_s:g} s; ask for less, or raise timeout_s"
+        waited = f"{self.queued_s:g} s of it in the queue behind other calls"
+        return f"stopped after {round(whole_s, 2):g} s, having spent {waited}; try again, or raise timeout_s"
 
 
 class Request(Message):

@@ -15,6 +15,11 @@ Params = Annotated[
     Meta(description='Values for each ?, in order. A BLOB is {"$blob": base64}, a huge integer {"$int": "digits"}.'),
 ]
 NamedParams = Annotated[dict[str, Any] | None, Meta(description="Values for each :name, in place of params.")]
+Attach = Annotated[
+    dict[str, str] | None,
+    Meta(description='Other databases to read, by name: with {"ref": "ref.db"}, the SQL can use ref.TABLE.'),
+]
+_MOST_ATTACHED = 10
 
 
 class DatabaseCall(Arguments, kw_only=True):
@@ -44,12 +49,23 @@ def one_kind_of_params(params: list[Any] | None, named_params: dict[str, Any] | 
         raise ValueError("give params (for ?) or named_params (for :name), not both")
 
 
+def check_attach(attach: dict[str, str] | None) -> None:
+    if len(attach or ()) > _MOST_ATTACHED:
+        raise ValueError(f"attach takes at most {_MOST_ATTACHED} files; read the others in another call")
+    taken = {"", "main", "temp"}
+    for name in attach or ():
+        if name.lower() in taken or "\0" in name:
+            raise ValueError(f"attach cannot use the name {name[:60]!r}; give each file its own, not main or temp")
+        taken.add(name.lower())
+
+
 class Query(DatabaseCall, kw_only=True):
     """Run one read-only SQL statement and get a page of rows. It cannot change anything.
 
     If `truncated`, call again with offset=next_offset, and use ORDER BY for stable pages. Put strings in 'single
-    quotes', or better in params. Also has REGEXP, text_diff(old, new, ignore_pattern) for changed lines, and
-    config_diff, which takes the same and shows each change in a device's configuration under its sections.
+    quotes', or better in params. Also has REGEXP, regexp_replace(value, pattern, replacement), unicode_upper,
+    unicode_lower, casefold, text_diff(old, new, ignore_pattern) for changed lines, and config_diff, which takes the
+    same and shows each change in a device's configuration under its sections.
     """
 
     sql: Annotated[str, Meta(description="One statement that only reads.")]
@@ -61,9 +77,11 @@ class Query(DatabaseCall, kw_only=True):
         _Positive | None, Meta(description='Shorten a larger value to {"$cut": its start, "bytes": its full size}.')
     ] = None
     offset: Annotated[_Count, Meta(description="Rows to skip.")] = 0
+    attach: Attach = None
 
     def __post_init__(self) -> None:
         one_kind_of_params(self.params, self.named_params)
+        check_attach(self.attach)
 
 
 class QueryResult(DatabaseResult, kw_only=True):
@@ -218,7 +236,7 @@ class ListTablesResult(DatabaseResult, kw_only=True):
 
 
 class DescribeTable(DatabaseCall, kw_only=True):
-    """Show a table's or view's SQL, columns, indexes, foreign keys and triggers, and on request some rows."""
+    """Show a table's or view's SQL, columns, indexes, triggers and foreign keys both ways, and on request some rows."""
 
     table: TableName
     sample_rows: Annotated[int, Meta(ge=0, le=100, description="Rows to show, with large values shortened.")] = 0
@@ -260,6 +278,7 @@ class DescribeTableResult(DatabaseResult, kw_only=True):
     columns: list[Column]
     indexes: list[Index]
     foreign_keys: list[ForeignKey]
+    referenced_by: list[ForeignKey]  # here `table` and `columns` are the child's
     triggers: list[Trigger]
     sample_rows: list[list[Any]] | None = None
     error: str | None = None  # why SQLite cannot read it, as with a view of a table that has gone
@@ -269,6 +288,8 @@ class MetaCommand(DatabaseCall, kw_only=True):
     """Run a dot command, as in the sqlite3 shell. It changes nothing."""
 
     command: Annotated[str, Meta(description=".tables, .schema [NAME], .indexes [TABLE] or .pragma [NAME]")]
+    max_bytes: MaxBytes = 50000
+    offset: Annotated[_Count, Meta(description="Entries to skip: the next_offset of a truncated result.")] = 0
 
 
 class MetaCommandResult(DatabaseResult, kw_only=True):
@@ -276,3 +297,5 @@ class MetaCommandResult(DatabaseResult, kw_only=True):
     sql: str | None = None
     indexes: list[Index] | None = None
     pragmas: dict[str, Any] | None = None
+    truncated: bool = False
+    next_offset: int | None = None

@@ -42,8 +42,7 @@ class Job:
     def check(self) -> None:
         """Raises `timeout` once the job should stop. Nobody reads the error of a cancelled one."""
         if self.should_stop():
-            message = f"stopped after {self.limits.timeout_s:g} s; ask for less, or raise timeout_s"
-            raise ToolError("timeout", message)
+            raise ToolError("timeout", self.limits.timeout_message)
 
     def progress(self, message: str) -> None:
         if (now := time.monotonic()) >= self._report_at:

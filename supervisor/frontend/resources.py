@@ -105,7 +105,12 @@ async def _inventory(context: RequestContext) -> str:
 
 
 async def _schema(context: RequestContext, db_path: str) -> str:
-    return str((await context.use("sqlite_meta", db_path=db_path, command=".schema")).get("sql", ""))
+    most = context.core.config.keys.limits.result_bytes
+    page = await context.use("sqlite_meta", db_path=db_path, command=".schema", max_bytes=most)
+    rest = (
+        f"-- cut short: sqlite_meta gives the rest from offset {page['next_offset']}\n" if "next_offset" in page else ""
+    )
+    return f"{page.get('sql', '')}{rest}"
 
 
 async def _table(context: RequestContext, db_path: str, table: str) -> str:

@@ -140,7 +140,9 @@ class Pool:
             worker, now = self._idle.popitem()[0], trio.current_time()  # the one used last has the warmest caches
             self._backlog.start(job)
             job.started_at, job.tries = now, job.tries + 1
-            job.limits.timeout_s = max(0.001, round(job.deadline - now, 2))
+            waited_s = round(now + job.limits.timeout_s - job.deadline, 2)
+            job.limits.queued_s += waited_s
+            job.limits.timeout_s = max(0.001, job.limits.timeout_s - waited_s)
             request = request_for(next(self._ids), job.arguments, self._abridged(job.limits, worker))
             self._busy[worker] = _Assignment(job, request.id, max(now, job.deadline) + HUNG_AFTER_S)
             try:
@@ -226,7 +228,9 @@ class Pool:
         for job in [job for job in self._backlog if job.deadline <= now]:
             others = "other calls (sqlite.max_workers)" if self._kind == "sqlite" else "other calls"
             ahead = "earlier writes to this file" if job.writes_to else others
-            self.stop(job, f"timeout_s passed while it waited behind {ahead}; it did not run, so try again")
+            self.stop(
+                job, f"timeout_s passed while it waited in the queue behind {ahead}; it did not run, so try again"
+            )
         for worker, assignment in list(self._busy.items()):
             if now < assignment.kill_at or worker.has_spoken():  # it may have been the supervisor that stood still
                 continue
@@ -259,7 +263,6 @@ class Pool:
 def _loss(assignment: _Assignment, *, is_committing: bool) -> ToolError:
     job, outcome = assignment.job, "unknown" if is_committing else "not_applied"
     if assignment.is_killed:
-        reason = job.stop_reason or f"stopped after {job.limits.timeout_s:g} s; ask for less, or raise timeout_s"
-        return ToolError("timeout", reason, outcome=outcome)
+        return ToolError("timeout", job.stop_reason or job.limits.timeout_message, outcome=outcome)
     advice = "check whether it took effect" if is_committing else "nothing was changed, so try again"
     return ToolError("worker_crashed", f"the worker process died mid-call; {advice}", outcome=outcome)

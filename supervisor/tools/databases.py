@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.files import Export, Import
+from keepline.protocol.files import Export
 from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import DatabaseCall, Insert, Transaction, Update
 from keepline.supervisor.processes.backlog import Job
@@ -20,7 +20,7 @@ _SHOWN_ITEMS = {"rows": 10, "statements": 2000}
 
 async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
     paths = await _scope(call, request)
-    if isinstance(request, Export) and request.overwrite and call.caller.confirm_rows is not None:
+    if isinstance(request, Export) and request.file and request.overwrite and call.caller.confirm_rows is not None:
         # An export over a database destroys more than any DROP.
         await call.confirm(_question(call, request, {"replaces": printable(paths.locate(request.file))}))
     file = os.path.normpath(paths.locate(request.db_path))
@@ -50,9 +50,14 @@ async def write_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
 
 async def _scope(call: Call, request: DatabaseCall) -> PathScope:
     call.target, call.text = request.db_path, _in_words(request)
-    paths = await call.path_scope([request.db_path, *([request.file] if isinstance(request, Import | Export) else [])])
+    others = [getattr(request, "file", None), *_attached(request).values()]
+    paths = await call.path_scope([request.db_path, *filter(None, others)])
     call.target = paths.locate(request.db_path)
     return paths
+
+
+def _attached(request: DatabaseCall) -> dict[str, str]:
+    return getattr(request, "attach", None) or {}
 
 
 def _in_words(request: DatabaseCall) -> str | None:
@@ -60,11 +65,10 @@ def _in_words(request: DatabaseCall) -> str | None:
     if isinstance(request, Transaction):
         return ";\n".join(statement.sql for statement in request.statements)
     sql: str | None = getattr(request, "sql", None)
-    if sql and not isinstance(request, Export):
-        return sql
     parts = [
         f"{name} {value}" for name in ("table", "where", "file", "command") if (value := getattr(request, name, None))
     ]
+    parts += [f"attach {path} as {name}" for name, path in _attached(request).items()]
     if isinstance(request, Update):
         parts.insert(1, f"set {', '.join(request.values)}")
     if isinstance(request, Insert):

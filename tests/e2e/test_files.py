@@ -25,6 +25,7 @@ def test_a_korean_spreadsheet_goes_in_out_and_in_again(mcp, tmp_path, extension)
 def test_a_worker_killed_during_an_export_leaves_no_file(mcp, tmp_path):
     (out := tmp_path / "out").mkdir()
     files = {"db_path": str(tmp_path / "a.db"), "file": str(out / "a.csv")}
+    mcp.call("sqlite_execute", db_path=files["db_path"], sql="CREATE TABLE t(x)")
     call = mcp.start("sqlite_export", **files, sql=ENDLESS, timeout_s=600)
 
     def kill_the_writer():

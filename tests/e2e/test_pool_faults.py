@@ -115,6 +115,13 @@ def test_a_write_stuck_behind_another_times_out_without_running(mcp, db):
     assert (error["code"], rows(mcp, db)) == ("timeout", []) and "earlier writes" in error["message"]
 
 
+def test_a_call_that_spent_its_time_in_the_queue_says_so(mcp, db):
+    calls = [mcp.start("sqlite_execute", db_path=db, sql=FOREVER, timeout_s=limit) for limit in (0.6, 0.6, 0.8)]
+    for call in calls[1:]:
+        assert "in the queue behind" in (message := call.error()["message"]) and "0.001" not in message
+    assert calls[0].error()["code"] == "timeout"
+
+
 def test_acknowledged_writes_survive_a_kill_of_everything(home):
     mcp = home.launch()
     mcp.call("sqlite_execute", db_path="a.db", sql="CREATE TABLE t(x)")

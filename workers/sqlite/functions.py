@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,12 +11,16 @@ import apsw
 from keepline.protocol.errors import ToolError
 from keepline.protocol.fields import MAX_PATTERN_CHARACTERS
 from keepline.workers.patterns import bounded, compile_pattern
+from keepline.workers.sqlite.rawtext import RawText
 
 _DIFF_LIMIT_S = 10
 
 
 def add_functions(connection: apsw.Connection) -> None:
-    added: list[tuple[str, Callable[..., Any], int]] = [("regexp", _regexp, 2)]
+    added: list[tuple[str, Callable[..., Any], int]] = [("regexp", _regexp, 2), ("regexp_replace", _regexp_replace, 3)]
+    # Under new names: an index on upper(x) holds what the built-in function gave.
+    for name, change in (("unicode_upper", str.upper), ("unicode_lower", str.lower), ("casefold", _folded)):
+        added.append((name, functools.partial(_changed, change), 1))
     for count in (2, 3):
         added += [("text_diff", _text_diff, count), ("config_diff", _config_diff, count)]
     for name, function, count in added:
@@ -49,6 +54,30 @@ def _regexp(pattern: object, value: object) -> bool | None:
     search = _compiled(_as_text(pattern), "REGEXP").search
     with bounded("REGEXP"):
         return search(_as_text(value)) is not None
+
+
+def _regexp_replace(value: object, pattern: object, replacement: object) -> str | None:
+    if pattern is None or replacement is None:
+        return None
+    compiled = _compiled(_as_text(pattern), "regexp_replace")
+    try:
+        with bounded("regexp_replace"):
+            return _changed(functools.partial(compiled.sub, _as_text(replacement)), value)
+    except (re.error, IndexError) as error:
+        way_out = r"write \1 or \g<name> for a group of the pattern, and \\ for a backslash"
+        raise ToolError("invalid_argument", f"regexp_replace has a bad replacement ({error}); {way_out}") from None
+
+
+def _changed(change: Callable[[str], str], value: object) -> str | None:
+    """Bytes that are no UTF-8 pass through, since the result may be written back."""
+    if value is None:
+        return None
+    return RawText(change(RawText.of(value) if isinstance(value, bytes) else str(value)))
+
+
+def _folded(text: str) -> str:
+    """Equal for texts that differ only in case, or in whether accents and Hangul are composed (Unicode 3.13, D145)."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
 
 
 def _text_diff(old: object, new: object, ignore_pattern: object = None) -> str:

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import apsw
+from msgspec.structs import replace
 
 from keepline.protocol.sqlite import Column, DescribeTable, DescribeTableResult, ForeignKey, Index, Trigger
 from keepline.workers.jobs import Job
@@ -122,6 +123,17 @@ def foreign_keys_of(database: Database, table: str) -> list[ForeignKey]:
     return keys[::-1]  # SQLite lists the last one first
 
 
+def keys_referring_to(database: Database, table: str) -> list[ForeignKey]:
+    """Each under its child's name, in place of the parent's."""
+    lookup = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%references%' ORDER BY name"
+    return [
+        replace(key, table=readable(child))
+        for (child,) in ask(database, lookup)
+        for key in foreign_keys_of(database, child)
+        if not apsw.stricmp(key.table, readable(table))
+    ]
+
+
 def _primary_key(database: Database, table: str) -> list[str]:
     try:
         rows = ask_pragma(database, "table_info", table)
@@ -143,6 +155,7 @@ def describe_table(call: DescribeTable, job: Job) -> DescribeTableResult:
             columns=columns,
             indexes=indexes_of(database, table.name),
             foreign_keys=foreign_keys_of(database, table.name),
+            referenced_by=keys_referring_to(database, table.name),
             triggers=[Trigger(readable(name), readable(sql)) for kind, name, sql in sources if kind == "trigger"],
             error=error,
         )

@@ -119,7 +119,8 @@ def test_the_log_is_emptied_by_the_last_queued_write_even_if_that_fails(users):
 
 def test_a_writer_waits_for_another_writer_but_for_no_reader(users):
     with another_program(users.path, "BEGIN IMMEDIATE"):
-        assert users.error("Execute", sql="DELETE FROM posts", timeout_s=0.05)["code"] == "database_busy"
+        error = users.error("Execute", sql="DELETE FROM posts", timeout_s=0.05)
+        assert error["code"] == "database_busy" and "close it, or copy the file" in error["message"]
     with another_program(users.path, "BEGIN; SELECT * FROM users"):
         assert users.run("DELETE FROM posts", timeout_s=3000)["changes"] == 2
 

@@ -116,3 +116,39 @@ def test_text_diff_gives_just_the_changed_lines(db):
     new = old.replace("10:00", "11:00").replace("e 7\n shutdown", "e 7\n no shutdown").replace("\n", "\r\n")
     assert db.rows("SELECT text_diff(?, ?, '^! saved')", old, new) == [["- shutdown\n+ no shutdown"]]
     assert db.rows("SELECT text_diff('a', 'a', NULL), text_diff(NULL, 'a')") == [["", "+a"]]
+
+
+def test_regexp_replace(db):
+    sql = "SELECT regexp_replace(?, ?, ?)"
+    for *arguments, wanted in [
+        ("Gi0/1 Gi0/2", r"Gi(\d)", r"GigabitEthernet\1", "GigabitEthernet0/1 GigabitEthernet0/2"),
+        ("Éa\néb", "(?i)^é", "", "a\néb"),
+        (1200, "0+$", 5, "125"),
+        ({"$text": "/0E="}, "A", "B", {"$text": "/0I="}),
+        (None, "a", "b", None),
+        ("a", None, "b", None),
+        ("a", "a", None, None),
+    ]:
+        assert db.rows(sql, *arguments) == [[wanted]]
+    for *arguments, words in [
+        ("a", "(", "", "regular expression"),
+        ("a", "a", r"\2", "bad replacement"),
+        ("a", "a", r"\g<x>", "bad replacement"),
+        ("a" * 60 + "!", "(a+)+$", "", "nested repeats"),
+    ]:
+        error = db.error("Query", sql=sql, params=arguments)
+        assert error["code"] == "invalid_argument" and words in error["message"]
+
+
+def test_case_functions_know_every_alphabet_and_keep_bad_bytes(db):
+    sql = "SELECT unicode_upper(?1), unicode_lower(?1), casefold(?1)"
+    assert db.rows(sql, "Straße ΟΔΟΣ") == [["STRASSE ΟΔΟΣ", "straße οδος", "strasse οδοσ"]]
+    assert db.rows(sql, None) == [[None] * 3]
+    assert db.rows(sql, {"$text": "/0E="}) == [[{"$text": "/0E="}, {"$text": "/2E="}, {"$text": "/2E="}]]
+    assert db.rows("SELECT casefold(?)", "E\u0301 \u1112\u1161\u11ab") == [["é 한"]]
+
+
+def test_an_index_on_the_built_in_upper_stays_sound(db):
+    db.shell("CREATE TABLE t(a); CREATE INDEX by_a ON t(upper(a), lower(a)); INSERT INTO t VALUES ('éÉ')")
+    db.run("INSERT INTO t VALUES ('üÜ')")
+    assert db.rows("PRAGMA integrity_check") == [["ok"]] and db.shell("PRAGMA integrity_check") == "ok\n"

@@ -121,3 +121,44 @@ def test_meta_commands(users):
 )  # fmt: skip
 def test_a_wrong_meta_command_is_refused(users, command, code):
     assert users.error("MetaCommand", command=command)["code"] == code
+
+
+def test_a_described_table_lists_the_keys_that_refer_to_it(users):
+    users.run("""CREATE TABLE mail(sender REFERENCES "USERS"(name), reader REFERENCES users, about REFERENCES other);
+                 ALTER TABLE users ADD boss REFERENCES users ON DELETE SET NULL""")
+    keys = users("DescribeTable", table="users")["referenced_by"]
+    assert [(key["table"], key["columns"], key["references"], key["on_delete"]) for key in keys] == [
+        ("mail", ["sender"], ["name"], "NO ACTION"),
+        ("mail", ["reader"], ["id"], "NO ACTION"),
+        ("posts", ["user"], ["id"], "CASCADE"),
+        ("users", ["boss"], ["id"], "SET NULL"),
+    ]
+    assert users("DescribeTable", table="posts")["referenced_by"] == []
+
+
+@pytest.mark.parametrize("history", ["", "VACUUM;", "ALTER TABLE search RENAME TO found;"])
+@pytest.mark.parametrize("command", [".schema", ".schema %"])
+def test_a_schema_with_virtual_tables_builds_the_same_again(db, command, history):
+    db.shell(f"""CREATE TABLE plain(id INTEGER PRIMARY KEY AUTOINCREMENT); CREATE TABLE search_log(what);
+                 CREATE VIRTUAL TABLE search USING fts5(body); CREATE VIRTUAL TABLE search4 USING fts4(body);
+                 CREATE TABLE docs_content(body); CREATE INDEX by_body ON docs_content(body);
+                 CREATE VIRTUAL TABLE docs USING fts5(body, content='docs_content');
+                 CREATE VIRTUAL TABLE boxes USING rtree(id, low, high); {history}""")
+    db.run(db("MetaCommand", command=command)["sql"], db_path="copy.db")
+    names = "SELECT type, name FROM sqlite_master ORDER BY name"
+    assert db("Query", db_path="copy.db", sql=names)["rows"] == db.rows(names)
+    assert "boxes_node" in db("MetaCommand", command=".schema boxes_node")["sql"]
+
+
+@pytest.mark.parametrize("command", [".schema", ".tables", ".indexes", ".pragma table_list", ".pragma pragma_list"])
+def test_a_long_answer_to_a_meta_command_comes_in_pages(db, command):
+    def entries(page):
+        [found] = [value for key, value in page.items() if key not in ("truncated", "next_offset")]
+        return [*found.values()][0] if isinstance(found, dict) else list(found)  # noqa: RUF015
+
+    db.run("".join(f"CREATE TABLE table_number_{n}(a UNIQUE);" for n in range(40)))
+    pages = [db("MetaCommand", command=command, max_bytes=500)]
+    while pages[-1].get("truncated"):
+        pages.append(db("MetaCommand", command=command, max_bytes=500, offset=pages[-1]["next_offset"]))
+    assert len(pages) > 1 and all(len(json.dumps(page, separators=(",", ":"))) <= 500 for page in pages)
+    assert [entry for page in pages for entry in entries(page)] == entries(db("MetaCommand", command=command))

@@ -1,12 +1,16 @@
-"""A file that appears whole or not at all. While it is written it has no name, so even a kill leaves nothing."""
+"""Where an export goes: into the result, or into a file that appears whole or not at all.
+
+While that file is written it has no name, so even a kill leaves nothing.
+"""
 
 import contextlib
 import errno
+import io
 import os
 import secrets
 import stat
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from keepline.protocol.errors import ToolError
 from keepline.workers.jobs import Job
@@ -15,9 +19,24 @@ _DATABASE_SUFFIXES = ("", "-wal", "-shm", "-journal")
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
-def check_destination(path: str, database_path: str, overwrite: bool) -> None:
-    """Both paths have their links resolved already."""
-    for own in (database_path + suffix for suffix in _DATABASE_SUFFIXES):
+class InlineFile(io.BytesIO):
+    """It ends the export at the first byte too many."""
+
+    def __init__(self, max_bytes: int, result_bytes: int) -> None:
+        fits = result_bytes * 3 // 4  # as base64
+        self._most = min(max_bytes, fits)
+        self._larger = "raise max_bytes" if max_bytes < fits else "raise the config key limits.result_bytes"
+
+    def write(self, data: Any, /) -> int:
+        if self.tell() + len(data) > self._most:
+            way_out = f"give file, export less, or {self._larger}"
+            raise ToolError("limit_exceeded", f"the export is over {self._most} bytes, too long to return; {way_out}")
+        return super().write(data)
+
+
+def check_destination(path: str, sources: list[str], overwrite: bool) -> None:
+    """All paths have their links resolved already."""
+    for own in (source + suffix for source in sources for suffix in _DATABASE_SUFFIXES):
         if path == own or (os.path.exists(path) and os.path.exists(own) and os.path.samefile(path, own)):
             raise ToolError("bad_path", f"{path} is the database itself, or one of its files; export to another name")
     if os.path.lexists(path) and not os.path.isfile(path):
@@ -32,7 +51,7 @@ def check_destination(path: str, database_path: str, overwrite: bool) -> None:
 
 
 @contextlib.contextmanager
-def appearing(path: str, overwrite: bool, job: Job) -> Iterator[BinaryIO]:
+def appearing(path: str, sources: list[str], overwrite: bool, job: Job) -> Iterator[BinaryIO]:
     folder, name = os.path.split(path)
     spare = f".keepline-{secrets.token_hex(8)}.part"
     try:
@@ -42,14 +61,16 @@ def appearing(path: str, overwrite: bool, job: Job) -> Iterator[BinaryIO]:
             stack.callback(_remove, spare, directory)
             descriptor, source = _create(spare, directory)
             file = stack.enter_context(open(descriptor, "w+b"))
-            with contextlib.suppress(OSError):  # there is no old file, or no permissions on this file system
-                os.fchmod(descriptor, stat.S_IMODE(os.stat(path).st_mode))  # a private file stays private
+            with contextlib.suppress(OSError):  # this file system has no permissions
+                os.fchmod(descriptor, _mode_for(path, sources, os.fstat(descriptor).st_gid))
             yield file
             file.flush()
             os.fsync(descriptor)
             job.check()
             job.committing()
             _publish(source, spare, name, directory, overwrite)
+            with contextlib.suppress(OSError):  # not every file system can sync a folder
+                os.fsync(directory)
     except FileExistsError:
         raise _exists(path) from None
     except FileNotFoundError:
@@ -60,13 +81,27 @@ def appearing(path: str, overwrite: bool, job: Job) -> Iterator[BinaryIO]:
         raise ToolError("bad_path", f"cannot write {path}: {error.strerror}; use another path") from None
 
 
+def _mode_for(path: str, sources: list[str], group: int) -> int:
+    """That of the file it replaces, or of any new file, less the rights of whoever cannot read every source."""
+    try:
+        mode = os.stat(path).st_mode & 0o777
+    except FileNotFoundError:
+        os.umask(umask := os.umask(0o077))  # the only way to read it; a worker has one thread
+        mode = 0o666 & ~umask
+    for source in map(os.stat, sources):
+        shut_out = (0 if source.st_mode & stat.S_IRGRP else 0o070) | (0 if source.st_mode & stat.S_IROTH else 0o007)
+        # Under another group, the source's group and its others may each be in either class.
+        mode &= ~(0o077 if shut_out and source.st_gid != group else shut_out)
+    return mode
+
+
 def _create(spare: str, directory: int) -> tuple[int, str]:
     """A descriptor, and the path from which to link it. Only Linux, on most file systems, has nameless files."""
     if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
-            descriptor = os.open(".", os.O_TMPFILE | os.O_RDWR, 0o666, dir_fd=directory)
+            descriptor = os.open(".", os.O_TMPFILE | os.O_RDWR, 0o600, dir_fd=directory)
             return descriptor, f"/proc/self/fd/{descriptor}"
-    return os.open(spare, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o666, dir_fd=directory), spare
+    return os.open(spare, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600, dir_fd=directory), spare
 
 
 def _publish(source: str, spare: str, name: str, directory: int, overwrite: bool) -> None:

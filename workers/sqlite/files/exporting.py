@@ -1,22 +1,30 @@
-"""`sqlite_export`: a query's rows, streamed into a file."""
+"""`sqlite_export`: a query's rows, streamed into a file or returned in the result."""
 
 import os
+from base64 import b64encode
 from collections.abc import Iterator
 from itertools import chain, islice
 from operator import length_hint
 from typing import BinaryIO
 
+import apsw
+from msgspec.structs import replace
+
 from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export, ExportResult, Sheet
 from keepline.protocol.paths import PathScope
 from keepline.workers.jobs import Job
-from keepline.workers.sqlite.connections import Database, quote, reading
-from keepline.workers.sqlite.files.backup import back_up
-from keepline.workers.sqlite.files.destination import appearing, check_destination
+from keepline.workers.sqlite.connections import Database
+from keepline.workers.sqlite.files.backup import back_up, check_worth_replacing
+from keepline.workers.sqlite.files.destination import InlineFile, appearing, check_destination
 from keepline.workers.sqlite.files.formats import format_of
 from keepline.workers.sqlite.files.text_writers import DelimitedWriter, write_json
 from keepline.workers.sqlite.files.xlsx_writer import check_sheet_names, sheet_name_for, write_workbook
-from keepline.workers.sqlite.statements import select
+from keepline.workers.sqlite.joining import existing_database, reading_joined
+from keepline.workers.sqlite.lexer import quote
+from keepline.workers.sqlite.query_plan import with_plan
+from keepline.workers.sqlite.rawtext import readable
+from keepline.workers.sqlite.statements import Bindings, bindings, select
 from keepline.workers.sqlite.values import Row
 
 _MOST_BATCH_CELLS = 8192
@@ -25,32 +33,55 @@ _BATCH_BYTES = 1 << 19
 
 def export_file(call: Export, job: Job) -> ExportResult:
     scope = job.limits.paths or PathScope(os.getcwd())
+    job.limits = replace(job.limits, paths=replace(scope, may_create=False))  # a mistyped source is not created
+    if call.file is None:
+        return _export_inline(call, job)
     path = scope.resolve(call.file)
     if not scope.may_create:
         raise ToolError("denied", "this role creates no file; read the rows with sqlite_query")
     if call.file.endswith("/"):
         raise ToolError("bad_path", f"{call.file} names a folder; give the path of a file")
-    check_destination(path, scope.resolve_database(call.db_path), call.overwrite)
-    kind = format_of(call)
-    _check_arguments(call, kind)
-    notes: set[str] = set()
-    with reading(call, job) as database, appearing(path, call.overwrite, job) as file:
+    sources = [existing_database(source, job) for source in (call.db_path, *(call.attach or {}).values())]
+    check_destination(path, sources, call.overwrite)
+    kind = _checked_format(call)
+    with reading_joined(call, job) as database, appearing(path, sources, call.overwrite, job) as file:
         if kind == "sqlite":
-            back_up(database, file)
-        rows = None if kind == "sqlite" else _write_rows(database, call, kind, file, notes)
-        size = file.seek(0, os.SEEK_END)
-    return database.stamp(ExportResult(file=path, rows=rows, bytes=size, notes=sorted(notes)))
+            check_worth_replacing(database, path)
+        result = _write(database, call, kind, file)
+    return replace(result, file=readable(path))
 
 
-def _check_arguments(call: Export, kind: str) -> None:
+def _export_inline(call: Export, job: Job) -> ExportResult:
+    call = replace(call, format=call.format or ("xlsx" if call.sheets else "csv"))
+    kind = _checked_format(call)
+    if kind in ("csv", "tsv"):
+        call.encoding = call.encoding or "utf-8"  # a byte-order mark is for files
+    with reading_joined(call, job) as database:
+        result = _write(database, call, kind, file := InlineFile(call.max_bytes, job.limits.result_bytes))
+    if kind in ("json", "jsonl") or call.encoding == "utf-8":
+        return replace(result, content=file.getvalue().decode())
+    return replace(result, content_base64=b64encode(file.getvalue()).decode())
+
+
+def _write(database: Database, call: Export, kind: str, file: BinaryIO) -> ExportResult:
+    notes: set[str] = set()
+    if kind == "sqlite":
+        back_up(database, file)
+    rows = None if kind == "sqlite" else _write_rows(database, call, kind, file, notes)
+    return ExportResult(rows=rows, bytes=file.seek(0, os.SEEK_END), notes=sorted(notes))
+
+
+def _checked_format(call: Export) -> str:
+    kind = format_of(call)
     has_rows = call.sql is not None or call.table is not None or bool(call.sheets)
-    if kind == "sqlite" and has_rows:
-        raise ToolError("invalid_argument", "format sqlite copies the whole database; leave out sql and table")
+    if kind == "sqlite" and (has_rows or call.attach):
+        raise ToolError("invalid_argument", "format sqlite copies one whole database; leave out sql, table and attach")
     if kind != "sqlite" and not has_rows:
         raise ToolError("invalid_argument", "give sql or table to say what to export (or sheets, for a workbook)")
     if kind in ("json", "jsonl") and (call.encoding or "utf8").lower().replace("-", "") != "utf8":
         raise ToolError("invalid_argument", "JSON is always written as UTF-8; leave encoding out")
     check_sheet_names([sheet.name for sheet in call.sheets or ()])
+    return kind
 
 
 def _write_rows(database: Database, call: Export, kind: str, file: BinaryIO, notes: set[str]) -> int:
@@ -58,23 +89,28 @@ def _write_rows(database: Database, call: Export, kind: str, file: BinaryIO, not
         Sheet(sheet_name_for(call.table or ""), call.sql, call.table, call.params, call.named_params)
     ]
     queries = _Queries(database)
-    if kind == "xlsx":
-        database.connection.execute("BEGIN")  # every sheet shows the same moment
-        write_workbook(file, ((sheet.name, *queries.run(sheet)) for sheet in sheets), notes)
-    elif kind in ("json", "jsonl"):
-        write_json(file, *queries.run(sheets[0]), by_line=kind == "jsonl")
-    else:
-        DelimitedWriter(call, "\t" if kind == "tsv" else ",", notes).write(file, *queries.run(sheets[0]))
+    try:
+        if kind == "xlsx":
+            database.connection.execute("BEGIN")  # every sheet shows a file at the same moment
+            write_workbook(file, ((sheet.name, *queries.run(sheet)) for sheet in sheets), notes)
+        elif kind in ("json", "jsonl"):
+            write_json(file, *queries.run(sheets[0]), by_line=kind == "jsonl")
+        else:
+            DelimitedWriter(call, "\t" if kind == "tsv" else ",", notes).write(file, *queries.run(sheets[0]))
+    except (apsw.InterruptError, ToolError) as error:
+        raise with_plan(database.explain(error), database.connection, database.sql, queries.values) from None
     return queries.rows
 
 
 class _Queries:
     def __init__(self, database: Database) -> None:
         self.rows = 0
+        self.values: Bindings = []  # of the query in hand
         self._database = database
 
     def run(self, sheet: Sheet) -> tuple[list[str], Iterator[list[Row]]]:
         sql = f"SELECT * FROM {quote(sheet.table or '')}" if sheet.sql is None else sheet.sql
+        self.values = bindings(sheet.params, sheet.named_params)
         names, rows = select(self._database, sql, sheet.params, sheet.named_params)
         if not names:
             raise ToolError("invalid_argument", "sql gives no columns; write a query, such as a SELECT")

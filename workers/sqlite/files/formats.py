@@ -25,7 +25,7 @@ _FORMATS_TAKING = {
 
 
 def format_of(call: Import | Export) -> str:
-    extension = os.path.splitext(call.file)[1].lower()
+    extension = os.path.splitext(call.file or "")[1].lower()
     reads = isinstance(call, Import)
     found = call.format or _BY_EXTENSION.get(extension) or (_ONLY_READ.get(extension) if reads else None)
     if not found or (reads and found == "sqlite"):

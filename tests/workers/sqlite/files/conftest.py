@@ -38,6 +38,8 @@ class Desk:
         return [column.name for column in result.columns], rows
 
     def export(self, name, **arguments):
+        if not self.database.exists():
+            self.database.touch()
         return self.call(Export, file=name, **arguments)
 
     def refusal(self, tool, *values, **arguments):

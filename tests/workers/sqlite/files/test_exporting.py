@@ -1,12 +1,14 @@
 import errno
 import os
+from base64 import b64decode
 from contextlib import closing
 
 import apsw
 import pytest
 
+from keepline.protocol.files import Export
 from keepline.workers.jobs import Job
-from keepline.workers.sqlite.files import backup
+from keepline.workers.sqlite.files import backup, destination
 
 COUNT = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 50000) "
 
@@ -149,3 +151,85 @@ def test_a_read_only_file_is_not_overwritten(desk, monkeypatch):
         monkeypatch.setattr(os, "access", lambda path, _: os.stat(path).st_mode & 0o200)
     assert "read-only" in desk.refusal(desk.export, "a.csv", sql="SELECT 1", overwrite=True)
     assert old.read_text() == "old"
+
+
+@pytest.mark.parametrize("arguments", [{"file": "copy.db"}, {"file": "copy.db", "format": "csv", "sql": "SELECT 1"}])
+def test_a_mistyped_source_is_not_created_and_replaces_nothing(desk, arguments):
+    desk.sql("CREATE TABLE t(a)")
+    desk.export("copy.db")
+    good = (desk.folder / "copy.db").read_bytes()
+    assert "does not exist" in desk.refusal(desk.call, Export, db_path="mian.db", overwrite=True, **arguments)
+    assert "does not exist" in desk.refusal(desk.call, Export, db_path="mian.db", sql="SELECT 1")
+    assert (desk.files(), (desk.folder / "copy.db").read_bytes()) == (["copy.db"], good)
+
+
+def test_the_copy_of_an_empty_database_replaces_no_backup(desk):
+    desk.sql("PRAGMA journal_mode = WAL")
+    (old := desk.folder / "old.db").write_text("last night's")
+    assert "has no tables" in desk.refusal(desk.export, "old.db", overwrite=True)
+    assert old.read_text() == "last night's" and desk.export("new.db").bytes
+
+
+@pytest.fixture
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    assert os.umask(before) == 0o022
+
+
+@pytest.mark.usefixtures("either_temporary_file", "usual_umask")
+@pytest.mark.parametrize(
+    ("source", "old", "wanted"),
+    [(0o600, None, 0o600), (0o640, None, 0o640), (0o666, None, 0o644), (0o444, None, 0o644),
+     (0o600, 0o666, 0o600), (0o644, 0o600, 0o600), (0o644, 0o664, 0o664)],
+)  # fmt: skip
+def test_an_export_is_never_more_readable_than_its_source(desk, source, old, wanted):
+    desk.sql("CREATE TABLE t(a); INSERT INTO t VALUES (1)")
+    desk.database.chmod(source)
+    file, modes = desk.folder / "a.csv", set()
+    if old:
+        file.touch()
+        file.chmod(old)
+    watch = Watched(desk.limits, lambda job: modes.update(part.stat().st_mode for part in desk.folder.glob(".*.part")))
+    desk.export("a.csv", table="t", overwrite=True, job=watch)
+    assert {mode & 0o777 for mode in (*modes, file.stat().st_mode)} == {wanted}
+
+
+@pytest.mark.usefixtures("usual_umask")
+def test_an_attached_source_counts_too_and_so_does_its_group(desk, monkeypatch):
+    desk.sql("CREATE TABLE t(a)")
+    desk.export("other.db")
+    (desk.folder / "other.db").chmod(0o640)
+    desk.export("a.csv", table="t", attach={"other": "other.db"})
+    assert (desk.folder / "a.csv").stat().st_mode & 0o777 == 0o640
+    another_group = (desk.folder / "other.db").stat().st_gid + 1
+    assert destination._mode_for(str(desk.folder / "b.csv"), [str(desk.folder / "other.db")], another_group) == 0o600
+
+
+@pytest.mark.parametrize("kind", ["csv", "tsv", "json", "jsonl"])
+def test_with_no_file_the_text_comes_in_the_result(desk, kind):
+    sql = "SELECT '한' AS a, '=1' AS b"
+    notes = desk.export(f"a.{kind}", sql=sql).notes
+    result = desk.export(None, sql=sql, format=kind)
+    assert result.content == (desk.folder / f"a.{kind}").read_bytes().decode("utf-8-sig")
+    assert (result.file, result.rows, result.bytes, result.notes) == (None, 1, len(result.content.encode()), notes)
+
+
+def test_with_no_file_other_bytes_come_as_base64(desk):
+    desk.sql("PRAGMA journal_mode = WAL; CREATE TABLE t(a); INSERT INTO t VALUES ('한')")
+    assert desk.export(None, table="t", encoding="UTF8").content == "a\r\n한\r\n"
+    assert b64decode(desk.export(None, table="t", encoding="cp949").content_base64) == "a\r\n한\r\n".encode("cp949")
+    book = b64decode(desk.export(None, sheets=[{"name": "s", "table": "t"}]).content_base64)
+    (copy := desk.folder / "copy.db").write_bytes(b64decode(desk.export(None, format="sqlite").content_base64))
+    with closing(apsw.Connection(str(copy))) as connection:
+        assert connection.execute("PRAGMA integrity_check; SELECT a FROM t").fetchall() == [("ok",), ("한",)]
+    assert desk.read(book, "a.xlsx") == (["a"], [("한",)])
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "xlsx", "sqlite"])
+def test_too_much_to_return_is_refused_without_reading_on(desk, kind):
+    desk.sql(f"CREATE TABLE t AS {COUNT} SELECT i FROM n")
+    endless = {} if kind == "sqlite" else {"sql": "SELECT a.i FROM t AS a, t AS b"}
+    refusal = desk.refusal(desk.export, None, format=kind, **endless)
+    assert refusal.startswith("limit_exceeded: the export is over 50000 bytes") and "raise max_bytes" in refusal
+    assert desk.export(None, table="t", max_bytes=400_000).rows == 50_000

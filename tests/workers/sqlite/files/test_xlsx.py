@@ -1,10 +1,15 @@
 import datetime
 import io
+import random
 import re
+import struct
 import zipfile
+import zlib
 
 import openpyxl
 import pytest
+
+from keepline.workers.sqlite.files.zip_part import write_part
 
 
 def workbook(adjust=lambda book: None, **sheets):
@@ -147,3 +152,39 @@ def test_cells_stored_out_of_order_are_all_read(desk):
 def test_a_style_that_is_not_defined_costs_no_value(desk):
     content = with_sheet_xml(workbook(data=[["a", "b"], [1, "x"]]), lambda xml: xml.replace(b"<c ", b'<c s="9" '))
     assert desk.read(content, "a.xlsx")[1] == [(1, "x")]
+
+
+def test_an_exported_sheet_is_sized_wrapped_and_filtered_by_all_of_its_rows(desk):
+    desk.sql("""CREATE TABLE "it's"(id, name, 이름, note, serial, ratio, a_rather_long_heading);
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 3000)
+        INSERT INTO "it's" SELECT i, 'a', '가', 'short', 1, 1.0 / 3, NULL FROM n""")
+    last = [1, "x" * 30, "가" * 10, "word " * 40, 123456789012345, 0.5, "two\nlines"]
+    desk.sql("""INSERT INTO "it's" VALUES (?, ?, ?, ?, ?, ?, ?)""", *last)
+    desk.export("a.xlsx", sheets=[{"name": "none", "sql": "SELECT 1 WHERE 0"}, {"name": "it's", "table": "it's"}])
+    empty, sheet = openpyxl.load_workbook(desk.folder / "a.xlsx")
+    assert [sheet.column_dimensions[letter].width for letter in "ABCDEFG"] == [10, 32, 22, 62, 17, 13, 26]
+    assert [cell.value for cell in sheet[3002]] == last
+    assert [cell.column_letter for cell in (*sheet[2], *sheet[3002]) if cell.alignment.wrap_text] == ["D", "G"]
+    assert (sheet["E2"].number_format, sheet["E3002"].number_format) == ("General", "0")
+    assert (empty.auto_filter.ref, sheet.auto_filter.ref) == ("A1:A1", "A1:G3002")
+    with zipfile.ZipFile(desk.folder / "a.xlsx") as archive:
+        assert b'<dimension ref="A1:G3002"/>' in archive.read("xl/worksheets/sheet2.xml")[:300]
+        assert b"&#x27;it&#x27;&#x27;s&#x27;!$A$1:$G$3002" in archive.read("xl/workbook.xml")
+
+
+def test_a_sheet_of_the_most_columns_is_whole(desk):
+    desk.export("a.xlsx", sql="SELECT " + ", ".join(f"{n} AS c{n}" for n in range(2000)))
+    assert desk.read(None, "a.xlsx")[1] == [tuple(range(2000))]
+
+
+@pytest.mark.parametrize("size", [0, 1, 1 << 20, (2 << 20) + 1])
+def test_a_part_whose_head_came_last_reads_the_same_from_the_index_and_from_the_front(size):
+    heads, body = iter([b"?" * 70_000, b"!" * 70_000]), random.Random(size).randbytes(size)
+    whole = b"!" * 70_000 + body
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        write_part(archive, file, "a", lambda: next(heads), [body[:7], body[7:]])
+        archive.writestr("b", "after")
+    with zipfile.ZipFile(file) as archive:
+        assert (archive.read("a"), archive.read("b")) == (whole, b"after")
+        stated = (zipfile.ZIP_DEFLATED, zlib.crc32(whole), archive.getinfo("a").compress_size, len(whole))
+    assert struct.unpack_from("<8xH4x3I", file.getvalue()) == stated
