@@ -15,6 +15,7 @@ ColumnType = Literal["TEXT", "INTEGER", "REAL"]
 _Timeout = Annotated[float, Meta(ge=0.001, le=3600, description="Seconds before it is stopped and undone.")]
 _Params = Annotated[list[Any] | None, Meta(description="Values for the ? placeholders in sql.")]
 _NamedParams = Annotated[dict[str, Any] | None, Meta(description="Values for the :name placeholders in sql.")]
+_MOST_FROM_END = 100
 _SPELLED_DELIMITERS = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 
@@ -26,7 +27,8 @@ class Import(DatabaseCall, kw_only=True):
     two readings, the error names the argument that settles it.
     """
 
-    file: Annotated[str, Meta(description="Path of the file to read.")]
+    file: Annotated[str | None, Meta(description="Path of the file to read. It may be packed as .gz.")] = None
+    content: Annotated[str | None, Meta(description="The CSV, TSV or JSON text itself, in place of file.")] = None
     table: Annotated[str, Meta(min_length=1, description="Table to create or add to.")]
     format: Annotated[ImportFormat | None, Meta(description="By default, from the file's extension.")] = None
     encoding: Annotated[str | None, Meta(description="Such as utf-8, cp949 or cp1252. Detected by default.")] = None
@@ -40,12 +42,25 @@ class Import(DatabaseCall, kw_only=True):
         str | None,
         Meta(description='JSON: the top-level key that holds the rows, or "" to read the whole object as one row.'),
     ] = None
+    orient: Annotated[
+        Literal["columns", "index"] | None,
+        Meta(description="JSON from pandas: whether the object's keys name columns or rows. Detected by default."),
+    ] = None
+    quoting: Annotated[
+        bool | None,
+        Meta(description="CSV: false reads quotes as plain text; true trusts those that join lines into one row."),
+    ] = None
     header_row: Annotated[
         Annotated[int, Meta(ge=0, le=10_000)] | None,
         Meta(description="Line of the column names, from 1; 0 if there are none. Detected by default."),
     ] = None
     skip_lines: Annotated[
-        list[int] | None, Meta(description="Numbers of lines to leave out, such as a row of units or of totals.")
+        list[int] | None, Meta(description="Numbers of lines to leave out, from 1. -1 is the last row.")
+    ] = None
+    keep_all_rows: Annotated[bool, Meta(description="Keep a row of totals or units, and a CSV's empty rows.")] = False
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None,
+        Meta(description="How to read dates such as 01/02/2024, to store them as ISO 8601. Detected by default."),
     ] = None
     decimal: Annotated[Literal[".", ","] | None, Meta(description="The decimal mark. Detected by default.")] = None
     types: Annotated[
@@ -60,6 +75,14 @@ class Import(DatabaseCall, kw_only=True):
     def __post_init__(self) -> None:
         self.delimiter = _one_character(self.delimiter)
         self.encoding = _known_codec(self.encoding)
+        if bool(self.file) == bool(self.content):
+            raise ValueError("give either `file`, a path, or `content`, the text itself")
+        if self.content and (self.encoding or self.format == "xlsx"):
+            raise ValueError("`content` is text already, so it takes no `encoding` and cannot be xlsx; give `file`")
+        if any(line == 0 or line < -_MOST_FROM_END for line in self.skip_lines or ()):
+            raise ValueError(f"`skip_lines` counts lines from 1, or the last {_MOST_FROM_END} rows from -1")
+        if self.orient and self.key is not None:
+            raise ValueError("give only one of `key` and `orient`")
 
 
 class ImportedColumn(Result):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.files import Export
+from keepline.protocol.files import Export, Import
 from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import DatabaseCall, Insert, Transaction, Update
 from keepline.supervisor.processes.backlog import Job
@@ -15,6 +15,7 @@ from keepline.supervisor.runtime.logs import printable
 from keepline.supervisor.tools.call import Call
 
 _SHOWN_CHARACTERS = 20_000
+_SHOWN_CONTENT = 1000
 _SHOWN_ITEMS = {"rows": 10, "statements": 2000}
 
 
@@ -73,6 +74,8 @@ def _in_words(request: DatabaseCall) -> str | None:
         parts.insert(1, f"set {', '.join(request.values)}")
     if isinstance(request, Insert):
         parts.append(f"{len(request.rows)} rows")
+    if isinstance(request, Import) and request.content:
+        parts.append(f"content of {len(request.content)} characters")
     return "; ".join(filter(None, [*parts, sql])) or None
 
 
@@ -82,6 +85,11 @@ def _question(call: Call, request: DatabaseCall, dry_run: dict[str, object]) -> 
         if len(items := getattr(request, name, ())) > most:
             request = msgspec.structs.replace(request, **{name: items[:most]})
             left_out = f"\n… and {len(items) - most} more {name}"
+    if isinstance(request, Import) and request.content:
+        start = "".join(request.content[:_SHOWN_CONTENT].splitlines(keepends=True)[: _SHOWN_ITEMS["rows"]])
+        if more := len(request.content) - len(start):
+            left_out = f"\n… and {more} more characters of content"
+        request = msgspec.structs.replace(request, content=start)
     shown = "\n".join(_spelled_out(msgspec.to_builtins(request)))
     if len(shown) > _SHOWN_CHARACTERS:
         shown = f"{shown[:_SHOWN_CHARACTERS]}\n… and {len(shown) - _SHOWN_CHARACTERS} more characters"
@@ -102,8 +110,10 @@ def _spelled_out(arguments: dict[str, Any]) -> Iterator[str]:
     if sql := arguments.get("sql"):
         yield sql
     for name, value in arguments.items():
-        if name not in ("db_path", "sql", "statements", "rows"):
+        if name not in ("db_path", "sql", "statements", "rows", "content"):
             yield f"{name}: {value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
+    if content := arguments.get("content"):
+        yield f"content:\n{content.rstrip()}"
     for statement in arguments.get("statements", ()):
         yield from _spelled_out(statement)
     yield from (msgspec.json.encode(row).decode() for row in arguments.get("rows", ()))

@@ -292,6 +292,20 @@ def test_a_question_spells_out_statements_and_is_not_swamped_by_rows(daemon, db_
     assert rows[12:] == ["… and 4990 more rows"]
 
 
+def test_an_imports_content_is_shortened_in_a_question_and_is_in_no_log(daemon, db_path, person):
+    mcp = daemon.client(role="careful", offers={"elicitation": person})
+    content = "x\n" + "payroll\n" * 5000
+    assert (
+        mcp.call("sqlite_import", db_path=db_path, table="t", content=content, if_exists="replace")["inserted"] == 5000
+    )
+    assert mcp.error("sqlite_import", db_path=db_path, table="u", content='x\n"payroll')["code"] == "bad_file"
+    shown = person.questions[0].partition("\n\n")[2].splitlines()
+    assert shown[:4] == ["table: t", "if_exists: replace", "content:", "x"]
+    assert shown[4:] == ["payroll"] * 9 + ["… and 39928 more characters of content"]
+    assert daemon.audit()[-2]["text"] == "table t; content of 40002 characters"
+    assert "payroll" not in json.dumps([daemon.audit(), daemon.home.logged()])
+
+
 def test_small_changes_and_dry_runs_need_no_yes(daemon, db_path):
     mcp = daemon.client(role="careful")
     assert mcp.call("sqlite_delete", db_path=db_path, table="t", all_rows=True, dry_run=True)["changes"] == 4

@@ -8,10 +8,11 @@ from keepline.protocol.errors import ToolError
 from keepline.workers.sqlite.files.numbers import Number, parse, parse_all
 
 _EXACT_IN_A_DOUBLE = 2**53
+_REMEMBERED_NUMBERS = 200_000  # by all columns together
 _PHONE_NAME = re.compile(
     r"(phone|\btel|mobile|\bfax|전화|휴대폰|연락처|電話|电话)[ _.]?(no\.?|number|번호|番号)?$", re.I
 )
-_VERSION_NAME = re.compile(r"(version|release|firmware|\bver|버전)$", re.I)
+VERSION_NAME = re.compile(r"(version|release|firmware|\bver|버전)$", re.I)
 _NEARLY_A_NUMBER = re.compile(r"[^\w\s]{0,2} ?\d[\d.,\s]*[^\d]{0,4}")
 
 
@@ -51,15 +52,33 @@ class Column:
         self.has_huge_integer |= max(map(abs, filter(None, numbers)), default=0) > _EXACT_IN_A_DOUBLE
 
 
+class Spellings:
+    """Finds two texts that are one number, such as 65000.1 and 65000.10."""
+
+    def __init__(self, room: int) -> None:
+        self.merged: tuple[str, str] | None = None
+        self._room = room
+        self._known: dict[Number, str] = {}
+
+    def see(self, cells: Sequence[str], numbers: Sequence[Number]) -> None:
+        if self.merged:
+            return
+        recent = self._known if len(self._known) < self._room else {}
+        firsts = list(map(self._known.get, numbers, map(recent.setdefault, numbers, cells)))
+        if firsts != list(cells):
+            self.merged = next((first, cell) for first, cell in zip(firsts, cells, strict=True) if first != cell)
+
+
 class TextColumn(Column):
     """Values that are all text, from a delimited file. They are tried under both decimal marks at once."""
 
-    def __init__(self, name: str, marks: str) -> None:
+    def __init__(self, name: str, marks: str, width: int) -> None:
         super().__init__(name)
         self.readings = {mark: Column(name) for mark in marks}  # those under which every value so far is a number
         self.latest: dict[str, list[Number]] = {}  # the last batch's numbers under each, without its empty cells
         self.marked: tuple[int, str] | None = None  # the first value with a point or a comma
         self.has_comma = False
+        self.spellings = {mark: Spellings(_REMEMBERED_NUMBERS // width) for mark in marks}
 
     def see(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         if not self.readings:
@@ -85,12 +104,14 @@ class TextColumn(Column):
         self.has_comma |= "," in joined
         if has_mark and not self.marked:
             self.marked = next((line, c) for line, c in zip(lines, cells, strict=True) if "." in c or "," in c)
+        for mark, numbers in self.latest.items() if self.marked else ():
+            self.spellings[mark].see(present, numbers)
 
     def _is_named_as_code(self, present: Sequence[str]) -> bool:
         """4155550123 and 1.10 look like numbers; only the column's name tells otherwise."""
         if _PHONE_NAME.search(self.name):
             return any(len(cell) >= 7 for cell in present)
-        return bool(_VERSION_NAME.search(self.name)) and any("." in cell and cell[-1] == "0" for cell in present)
+        return bool(VERSION_NAME.search(self.name)) and any("." in cell and cell[-1] == "0" for cell in present)
 
     def _give_up(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         if self.kinds or any(map(_NEARLY_A_NUMBER.fullmatch, cells[:20])):

@@ -12,5 +12,5 @@ class CsvSource:
 
     def batches(self, notes: list[str]) -> Iterator[Batch]:
         names, unnamed = self._table.heading.names, self._table.heading.unnamed
-        for lines, rows in self._table.chunks(notes):
-            yield Batch(lines, names, list(zip(*rows, strict=True)), unnamed)
+        for lines, rows, faults in self._table.chunks(notes):
+            yield Batch(lines, names, list(zip(*rows, strict=True)), unnamed, faults)

@@ -1,6 +1,7 @@
 """Which format a file's name stands for, and which arguments go with each format."""
 
 import os
+import re
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export, Import
@@ -15,19 +16,25 @@ _BY_EXTENSION = {
 }
 # Many programs give the name .xls to tab-separated text; a real one is refused by its content.
 _ONLY_READ = {".xlsm": "xlsx", ".xls": "tsv"}
+_JSON_START = re.compile(r'[\s\ufeff]*+(```json|\{|\[\s*+[-\d"{\[\]])')
 _FORMATS_TAKING = {
     "delimiter": ("csv", "tsv"),
     "encoding": ("csv", "tsv", "json", "jsonl"),
     "sheet": ("xlsx",),
     "sheets": ("xlsx",),
     "key": ("json",),
+    "orient": ("json",),
+    "quoting": ("csv", "tsv"),
 }
 
 
 def format_of(call: Import | Export) -> str:
-    extension = os.path.splitext(call.file or "")[1].lower()
     reads = isinstance(call, Import)
+    name = (call.file or "").lower()
+    extension = os.path.splitext(name.removesuffix(".gz") if reads else name)[1]
     found = call.format or _BY_EXTENSION.get(extension) or (_ONLY_READ.get(extension) if reads else None)
+    if isinstance(call, Import) and call.content and not found:
+        found = "json" if _JSON_START.match(call.content) else "csv"
     if not found or (reads and found == "sqlite"):
         choices = "csv, tsv, json, jsonl or xlsx" if reads else "csv, tsv, json, jsonl, xlsx or sqlite"
         raise ToolError("invalid_argument", f"cannot tell the format from the name {call.file}; give format: {choices}")

@@ -13,7 +13,7 @@ Row = tuple[int, list[str]]  # the number of its first line, and its cells
 MAX_COLUMNS = 2000  # SQLite's own limit
 OPENING_ROWS = 100  # how many rows `find_heading` wants to see
 _MAX_TITLE_ROWS = 40
-_FIGURE = re.compile(r"[-+(]?[$€£₩]?\d[\d.,:/ T-]*[%)]?")
+FIGURE = re.compile(r"[-+(]?[$€£₩]?\d[\d.,:/ T-]*[%)]?")
 _PERIOD = re.compile(r"(19|20)\d\d([-/.]\d\d?){0,2}")  # years and months do head columns
 
 
@@ -30,8 +30,7 @@ def find_heading(opening: list[Row], header_row: int | None, notes: list[str]) -
     if not opening:
         raise ToolError("bad_file", "the file is empty: line 1 should name the columns")
     if header_row == 0:
-        width = max(len(cells) for _, cells in opening)
-        return Heading(usable_names([""] * width, []), set(range(width)), 0)
+        return _no_heading(opening)
     at = 0 if header_row else _header_index(opening)
     line, cells = opening[at]
     if not header_row and _looks_like_data(cells, opening[at + 1 :]):
@@ -40,6 +39,15 @@ def find_heading(opening: list[Row], header_row: int | None, notes: list[str]) -
     if not header_row and _may_be_comment(cells, opening[at + 1 :]):
         message = f"line {line} could be a comment; give header_row={opening[at + 1][0]} if so, or header_row={line}"
         raise ToolError("bad_file", message)
+    if not header_row and not at and _continues_below(cells, opening[1:]):
+        notes.append(
+            f"line {line} is like the rows below it, so it is kept as data; header_row={line} makes it the header"
+        )
+        return _no_heading(opening)
+    if not header_row and (sign := _like_its_column(cells, opening[at + 1 :])):
+        notes.append(
+            f'line {line} is taken as the header, though "{sign[:40]}" looks like data; if so, give header_row=0'
+        )
     if at:
         title = " ".join(_filled(opening[0][1]))[:60]
         notes.append(f'header: line {line}; left out {at} line(s) above it, from "{title}"; header_row overrides this')
@@ -73,6 +81,11 @@ def loose_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def _no_heading(opening: list[Row]) -> Heading:
+    width = max(len(cells) for _, cells in opening)
+    return Heading(usable_names([""] * width, []), set(range(width)), 0)
+
+
 def _header_index(rows: list[Row]) -> int:
     """The first row, unless a fuller row of words follows and everything above that reads as a title."""
     header = 0
@@ -101,30 +114,54 @@ def _ends_title(rows: list[Row], start: int, at: int) -> bool:
     if after_gap or (widest == 1 and any(len(other) == 1 or other[0].strip() for other in above)):
         return True
     # Group names or export details, right above the header: it shows itself by its words over columns of figures.
-    words_over_figures = sum(bool(cells[place].strip()) for place in _figure_columns(len(cells), rows[at + 1 :]))
+    words_over_figures = sum(bool(cells[place].strip()) for place in figure_columns(len(cells), rows[at + 1 :]))
     return words_over_figures >= (1 if 2 * widest <= filled or len(above[-1]) < len(cells) else 2)
 
 
 def _looks_like_data(cells: list[str], below: list[Row]) -> bool:
-    places = _figure_columns(len(cells), below)
+    places = figure_columns(len(cells), below)
     return bool(places) and all(_is_figure(cells[place]) for place in places)
+
+
+def _continues_below(cells: list[str], below: list[Row]) -> bool:
+    """A year or a date may name a column, but hardly one of years or dates."""
+    places = figure_columns(len(cells), below)
+    figures = _filled(row[at] for row in [cells, *(row for _, row in below[:20])] for at in places if at < len(row))
+    return len(below) > 1 and bool(places) and all(cells[at] for at in places) and all(map(_PERIOD.fullmatch, figures))
+
+
+def _like_its_column(cells: list[str], below: list[Row]) -> str | None:
+    """A name that could as well be one of the values under it."""
+    figures = figure_columns(len(cells), below)
+    if len(figures) == 1 and FIGURE.fullmatch(lone := cells[figures[0]].strip()):
+        return lone
+    for place, name in enumerate(map(str.strip, cells)):
+        values = _filled(row[place] for _, row in below[:20] if place < len(row))
+        is_patterned = re.search(r"[\d@]|://", name) and not _PERIOD.fullmatch(name)
+        if name in values or (is_patterned and {_shape(name)} == set(map(_shape, values))):
+            return name
+    return None
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", text[:100]))
 
 
 def _may_be_comment(cells: list[str], below: list[Row]) -> bool:
     """Both "# made on Monday, by Ann" and "# id, name" start files. Words over the figures below suggest the first."""
     if not cells[0].startswith("# ") or not below or len(next_cells := below[0][1]) != len(cells):
         return False
-    places = _figure_columns(len(cells), below[1:])
-    return bool(places) and all(next_cells[at].strip() and not _FIGURE.fullmatch(next_cells[at]) for at in places)
+    places = figure_columns(len(cells), below[1:])
+    return bool(places) and all(next_cells[at].strip() and not FIGURE.fullmatch(next_cells[at]) for at in places)
 
 
-def _figure_columns(width: int, rows: list[Row]) -> list[int]:
+def figure_columns(width: int, rows: list[Row]) -> list[int]:
     columns = (_filled(cells[place] for _, cells in rows[:20] if place < len(cells)) for place in range(width))
-    return [place for place, cells in enumerate(columns) if cells and all(map(_FIGURE.fullmatch, cells))]
+    return [place for place, cells in enumerate(columns) if cells and all(map(FIGURE.fullmatch, cells))]
 
 
 def _is_figure(cell: str) -> bool:
-    return bool(_FIGURE.fullmatch(cell.strip())) and not _PERIOD.fullmatch(cell.strip())
+    return bool(FIGURE.fullmatch(cell.strip())) and not _PERIOD.fullmatch(cell.strip())
 
 
 def _filled(cells: Iterable[str]) -> list[str]:

@@ -12,6 +12,7 @@ from keepline.protocol.files import Import
 from keepline.protocol.text_files import TextFile
 from keepline.workers.sqlite.files.batches import Batch
 from keepline.workers.sqlite.files.headings import usable_names
+from keepline.workers.sqlite.files.json_frames import rows_of
 from keepline.workers.sqlite.files.json_scanner import Scanner
 from keepline.workers.sqlite.values import SqlValue, from_json
 
@@ -27,14 +28,18 @@ class JsonSource:
         self._by_line = by_line
         self._has_header = call.header_row != 0
         self._header: list[str] | None = None  # of rows that are arrays
+        self._orient = call.orient
+        self._is_one_object = False  # and no array in it holds the rows
         self._key = None if by_line or call.key == "" else self._find_key(call.key, notes)
+        if call.orient and not self._is_one_object:
+            raise ToolError("invalid_argument", "orient is for a file that is one JSON object; leave it out")
 
     def batches(self, notes: list[str]) -> Iterator[Batch]:
         keys: dict[str, None] = {}
         names: list[str] = []
         with self._text.reading() as text:
             scanner = Scanner(text, self._check)
-            for group in _groups(self._objects(self._records(scanner), keys), scanner):
+            for group in _groups(self._objects(self._records(scanner, notes), keys), scanner):
                 lines, objects = [line for line, _ in group], [members for _, members in group]
                 keys.update(dict.fromkeys(chain.from_iterable(objects)))
                 if len(keys) > len(names):
@@ -65,9 +70,9 @@ class JsonSource:
             raise ToolError("invalid_argument", f'the file has no array under key "{wanted}"{suggest(wanted, arrays)}')
         starts = ("{", "[", "") if self._header else ("{", "[")
         tables = [wanted] if wanted is not None else [key for key, start in arrays.items() if start in starts]
-        if not is_alone or not tables:
+        if not is_alone or not tables or self._orient:
             self._header = None
-            notes += ["the file is one object, so it is one row"] * is_alone
+            self._is_one_object = is_alone
             return None
         if len(tables) > 1:
             choices = ", ".join(f'"{key}"' for key in tables[:20])
@@ -77,9 +82,13 @@ class JsonSource:
         notes.append(f'rows: the array under "{tables[0]}"' + (f"; not imported: {left_out}" if left_out else ""))
         return tables[0]
 
-    def _records(self, scanner: Scanner) -> Iterator[_Record]:
+    def _records(self, scanner: Scanner, notes: list[str]) -> Iterator[_Record]:
         if not scanner.peek() and not self._by_line:
             raise ToolError("bad_file", "the file is empty: line 1 should hold JSON")
+        if self._is_one_object:
+            line = scanner.line
+            yield from ((line, row) for row in rows_of(scanner.value(), self._orient, notes))
+            return
         if self._key is not None:
             for key in scanner.members():
                 if scanner.peek() == "[":

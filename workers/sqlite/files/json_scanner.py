@@ -112,7 +112,8 @@ class Scanner:
         self._check()
         pending = len(self._buffer) - self._at
         if pending > _MAX_VALUE_CHARACTERS:
-            raise ToolError("bad_file", f"line {self.line}: one value is over {_MAX_VALUE_CHARACTERS:,} characters")
+            message = f"line {self.line}: one value is over {_MAX_VALUE_CHARACTERS:,} characters"
+            raise ToolError("bad_file", f"{message}; save a large table as an array of rows, or as JSON Lines")
         if not (more := self._text.read(max(_CHUNK_CHARACTERS, pending))):
             return False
         if more.endswith("\r"):

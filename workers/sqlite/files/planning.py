@@ -7,7 +7,8 @@ import apsw
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.files import Import
 from keepline.workers.sqlite.files.batches import Batch
-from keepline.workers.sqlite.files.columns import Column, DecimalMarks, TextColumn
+from keepline.workers.sqlite.files.columns import VERSION_NAME, Column, DecimalMarks, TextColumn
+from keepline.workers.sqlite.files.date_plans import DatePlan, plan_for_append
 from keepline.workers.sqlite.files.headings import loose_name
 from keepline.workers.sqlite.files.sources import Source
 from keepline.workers.sqlite.files.storage import Storage, affinity
@@ -28,16 +29,21 @@ class Planner:
         self._unnamed: set[int] = set()
         self._types = {loose_name(name): kind for name, kind in (call.types or {}).items()}
         self._targets: dict[int, str] = {}
+        self._dates: dict[int, DatePlan | None] = {}
 
     def see(self, batch: Batch) -> None:
         self._unnamed = batch.unnamed
         for name in batch.names[len(self.columns) :]:
             if self._separator:
-                self.columns.append(TextColumn(name, self._call.decimal or ".,"))
+                self.columns.append(TextColumn(name, self._call.decimal or ".,", len(batch.names)))
             else:
                 self.columns.append(Column(name, self._keeps_types))
-        for column, cells in zip(self.columns, batch.columns, strict=False):
+        for place, (column, cells) in enumerate(zip(self.columns, batch.columns, strict=False)):
             column.see(cells, batch.lines)
+            if column.kinds and place not in self._dates:
+                self._dates[place] = self._date_plan(place)
+            if dates := self._dates.get(place):
+                dates.dates.see(cells, batch.lines)
 
     def plan(self) -> list[Storage]:
         marks = self._marks()
@@ -55,18 +61,48 @@ class Planner:
         marks = self._marks()
         for storage in plan:
             column = self.columns[storage.place]
-            if isinstance(column, TextColumn) and storage.numeric and column.readings and column.marked:
+            if (dates := self._dates.get(storage.place)) and (note := dates.conclude()):
+                notes.append(note)
+            elif isinstance(column, TextColumn) and storage.numeric and column.readings and column.marked:
                 marks.require_clear(column)
                 if storage.mark == "," or column.has_comma:
                     style = "a decimal comma" if storage.mark == "," else "commas between thousands"
                     notes.append(f'column "{storage.name}" is read with {style}, as in "{column.marked[1]}"')
+                if not storage.insist and (merged := column.spellings[storage.mark or "."].merged):
+                    notes.append(
+                        f'column "{storage.name}" has "{merged[0]}" and "{merged[1]}", which become one number; '
+                        + ("a TEXT column" if self._existing else f'types {{"{storage.name}": "TEXT"}}')
+                        + " keeps them apart"
+                    )
             elif not storage.insist and (note := self._why_text(storage, column)):
                 notes.append(note)
         if len(notes) > _MOST_COLUMN_NOTES:
             notes[_MOST_COLUMN_NOTES:] = [f"and {len(notes) - _MOST_COLUMN_NOTES} more such columns"]
-        if any(self.columns[storage.place].odd and not storage.insist for storage in plan) and not self._existing:
+        if not self._existing and any(
+            self.columns[s.place].odd and not self._has_dates(s) and not s.insist for s in plan
+        ):
             notes.append("to make such a column a number, give null_values, skip_lines or types")
         return notes + (self._existing.notes({storage.name for storage in plan}) if self._existing else [])
+
+    def _has_dates(self, storage: Storage) -> bool:
+        plan = self._dates.get(storage.place)
+        return bool(plan and plan.dates.first and plan.dates.lead >= 0)
+
+    def _date_plan(self, place: int) -> DatePlan | None:
+        name, given = self._name(place), self._call.date_order
+        if self._wanted(place) or VERSION_NAME.search(name):
+            return None
+        if self._existing:
+            return plan_for_append(self._connection, self._call.table, name, self._existing.types[name], given)
+        return DatePlan(name, given, unasked=not self._keeps_types)
+
+    def _name(self, place: int) -> str:
+        return self._target(place) if self._existing else self.columns[place].name
+
+    def _wanted(self, place: int) -> str | None:
+        """The type that the call names for the column."""
+        names = (self.columns[place].name, self._name(place)) if self._types else ()
+        return next(filter(None, (self._types.get(loose_name(name)) for name in names)), None)
 
     def _marks(self) -> DecimalMarks:
         return DecimalMarks(self.columns, self._separator, self._call.decimal)
@@ -77,14 +113,17 @@ class Planner:
         if isinstance(column, TextColumn) and column.kinds and (mark := marks.of(column)):
             declared = column.readings[mark].type()
         numeric = declared in ("INTEGER", "REAL")
-        name = self._target(place) if self._existing else column.name
-        wanted = self._types and (self._types.get(loose_name(column.name)) or self._types.get(loose_name(name)))
+        name, wanted = self._name(place), self._wanted(place)
         if wanted:
             declared, numeric = wanted, wanted != "TEXT"
         elif self._existing:
             declared = self._existing.types[name]
             numeric = numeric if affinity(declared) == "BLOB" else affinity(declared) != "TEXT"
-        return Storage(place, name, declared, numeric, (mark or marks.of_file) if numeric else None, bool(wanted))
+        plan = self._dates.get(place)
+        dates = (plan.order, plan.before_time) if plan and plan.order else None
+        return Storage(
+            place, name, declared, numeric, (mark or marks.of_file) if numeric else None, bool(wanted), dates
+        )
 
     def _target(self, place: int) -> str:
         """The existing column that this one of the file is appended to."""
@@ -95,7 +134,8 @@ class Planner:
         target = names[place] if self._call.header_row == 0 and place < len(names) else _match(name, names)
         if target is None:
             hint = suggest(name, names) or f"; it has {', '.join(names[:40])}"
-            message = f'the file\'s column "{name}" is not in table {self._call.table}{hint} (rename it, or add it)'
+            way_out = "header_row=0 matches columns by place" if place in self._unnamed else "rename it, or add it"
+            message = f'the file\'s column "{name}" is not in table {self._call.table}{hint} ({way_out})'
             raise ToolError("no_such_column", message)
         if target in self._targets.values():
             raise ToolError("bad_file", f'two of the file\'s columns match "{target}"; rename one of them')

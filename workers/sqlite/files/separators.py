@@ -12,9 +12,9 @@ NO_SEPARATOR = "\udfff"  # for a file of one column: no decoded text holds a lon
 NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", NO_SEPARATOR: "none, as there is one column"}
 
 
-def opening_rows(lines: list[str], first_line: int, separator: str) -> list[Row]:
+def opening_rows(lines: list[str], first_line: int, separator: str, quoting: bool) -> list[Row]:
     """The first rows that are not empty, read forgivingly: mistakes are reported when the data is read."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quotechar='"' if quoting else None)
     rows: list[Row] = []
     start = first_line
     for cells in islice(reader, 100 * OPENING_ROWS):
@@ -26,9 +26,9 @@ def opening_rows(lines: list[str], first_line: int, separator: str) -> list[Row]
     return rows
 
 
-def find_separator(lines: list[str], usual: str) -> str:
+def find_separator(lines: list[str], usual: str, quoting: bool) -> str:
     """The one that cuts the most rows into the same number of fields. `usual` is what the format suggests."""
-    readings = {separator: opening_rows(lines, 1, separator) for separator in ",;\t|"}
+    readings = {separator: opening_rows(lines, 1, separator, quoting) for separator in ",;\t|"}
     scores = {separator: _regularity(rows, separator) for separator, rows in readings.items()}
     best = max(scores.values())
     if not best[0]:

@@ -7,7 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from keepline.protocol.errors import ToolError
+from keepline.workers.sqlite.files.batches import EMPTY_TEXT
 from keepline.workers.sqlite.files.columns import Column, TextColumn, two_readings
+from keepline.workers.sqlite.files.dates import to_iso
 from keepline.workers.sqlite.files.numbers import parse
 
 _SQLITE_NUMBER = re.compile(r"\s*+[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?\s*+", re.ASCII)
@@ -20,6 +22,7 @@ class Storage(Struct, frozen=True):
     numeric: bool  # text is turned into numbers, where it is one
     mark: str | None  # the decimal mark, where it is known
     insist: bool = False  # the caller named the type
+    dates: tuple[str, str] | None = None  # to make them ISO 8601: their order, and what stands before a time
 
 
 def affinity(declared: str) -> str:
@@ -31,15 +34,18 @@ def affinity(declared: str) -> str:
 def bound(storage: Storage, column: Column, cells: Sequence[Any], lines: Sequence[int]) -> Sequence[Any]:
     """`column` has just seen these cells."""
     values, seen = cells, column
+    kind = affinity(storage.type)
     if isinstance(column, TextColumn):
+        empty = None if storage.numeric and kind != "BLOB" else ""  # a column of numbers has no use for empty text
         if storage.numeric and storage.mark in column.latest:
             values, seen = column.latest[storage.mark], column.readings[storage.mark]
             if len(values) < len(cells):
                 numbers = iter(values)
-                values = [next(numbers) if cell else None for cell in cells]
+                values = [next(numbers) if cell else empty if cell is EMPTY_TEXT else None for cell in cells]
         elif not all(cells):
-            values = [cell or None for cell in cells]
-    kind = affinity(storage.type)
+            values = [cell or (empty if cell is EMPTY_TEXT else None) for cell in cells]
+    if storage.dates:
+        values = [to_iso(value, *storage.dates) for value in values]
     if kind == "TEXT":
         return [repr(v) if type(v) is float else v for v in values] if float in seen.kinds else values
     would_round = kind == "REAL" and seen.has_huge_integer

@@ -69,8 +69,6 @@ class DelimitedWriter:
 
     def _lines(self, rows: list[Row]) -> str:
         columns = [self._column(values) for values in zip(*rows, strict=True)]
-        if len(columns) == 1:  # an empty line would be no row at all
-            return "".join([(field or '""') + "\r\n" for field in columns[0]])
         return "\r\n".join(map(self._separator.join, zip(*columns, strict=True))) + "\r\n"
 
     def _column(self, values: Sequence[Any]) -> Sequence[str]:

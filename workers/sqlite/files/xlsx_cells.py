@@ -5,14 +5,17 @@ import datetime
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO, cast
 from xml.etree.ElementTree import Element, iterparse
 
 from msgspec import Struct
 from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.cell.text import Text
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.numbers import is_date_format, is_timedelta_format
 from openpyxl.utils.datetime import from_excel
 from openpyxl.worksheet._reader import DATA_TAG, ROW_TAG, WorkSheetParser
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 Value = int | float | str | None
 
@@ -27,6 +30,25 @@ class _Format(Struct):
     code: str
     is_date: bool
     is_duration: bool
+
+
+class _BookReader(ExcelReader):
+    def read_strings(self) -> None:
+        """As they are written. openpyxl would undo _x005F_ here, and what that protects would then look escaped."""
+        package: Any = self.package
+        if (part := package.find(SHARED_STRINGS)) is not None:
+            with self.archive.open(part.PartName[1:]) as source:
+                for _, element in iterparse(source):
+                    if element.tag == f"{{{SHEET_MAIN_NS}}}si":
+                        text: Any = Text.from_tree(cast(Any, element))
+                        self.shared_strings.append(text.content)
+                        element.clear()
+
+
+def open_workbook(file: BinaryIO) -> Any:
+    reader = _BookReader(file, read_only=True, data_only=True, keep_links=False)
+    reader.read()
+    return reader.wb
 
 
 def read_rows(sheet: Any) -> Iterator[tuple[int, list[Value]]]:

@@ -9,13 +9,11 @@ from contextlib import contextmanager
 from itertools import islice, zip_longest
 from typing import Any, BinaryIO
 
-import openpyxl
-
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.files import Import
 from keepline.workers.sqlite.files.batches import Batch
 from keepline.workers.sqlite.files.headings import OPENING_ROWS, find_heading, loose_name, usable_names
-from keepline.workers.sqlite.files.xlsx_cells import read_rows
+from keepline.workers.sqlite.files.xlsx_cells import open_workbook, read_rows
 from keepline.workers.sqlite.files.xlsx_writer import APPLICATION, MAX_ROWS
 
 _Row = tuple[int, list[Any]]
@@ -54,7 +52,7 @@ class XlsxSource:
         with _reporting_damage():
             archive = zipfile.ZipFile(file)
             _refuse_bomb(archive)
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            book = open_workbook(file)
             # What Keepline exported has no stray spaces: they are data.
             self._trim = call.trim and not (book.properties.creator or "").startswith(APPLICATION)
             self._sheet = self._choose(book.worksheets, call.sheet, notes)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from keepline.protocol.files import Import
 from keepline.protocol.text_files import TextFile
 from keepline.workers.sqlite.files import delimited
 
@@ -173,7 +174,7 @@ def test_spaces_can_be_kept(desk):
         (("a,b\n" + "Zoë,Köln\n" * 2000).encode() + b"x,\xff\n", "line 2002 is not valid utf-8"),
         (b"", "empty"),
         (bytes(range(256)) * 8, "binary"),
-        (b"\x1f\x8b\x08\x00", "gzip"),
+        (b"\x1f\x8b\x08\x00", "gzip file is damaged"),
         ("<!DOCTYPE html>\n<p>Sign in, please", "HTML"),
         ('{"a": 1, "b": 2}\n', "format json"),
     ],
@@ -195,8 +196,9 @@ def test_quoted_rows_survive_wherever_a_chunk_ends(monkeypatch, rows, chunk):
     monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", chunk)
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows([("k", "a", "b")] + [("k", *row) for row in rows])
-    table = delimited.DelimitedFile(TextFile(io.BytesIO(f"sep=,\n{text.getvalue()}".encode()), None, []), [])
-    assert [tuple(cells[1:]) for _, read in table.chunks([]) for cells in read] == rows
+    file = TextFile(io.BytesIO(f"sep=,\n{text.getvalue()}".encode()), None, [])
+    table = delimited.DelimitedFile(file, Import(db_path="a.db", file="a.csv", table="t"), ",", [])
+    assert [tuple(cells[1:]) for _, read, _ in table.chunks([]) for cells in read] == rows
 
 
 def test_a_comment_as_wide_as_the_header_is_asked_about(desk):
@@ -206,6 +208,89 @@ def test_a_comment_as_wide_as_the_header_is_asked_about(desk):
     assert desk.read("# name,n\nx,1\ny,2\n") == (["# name", "n"], [("x", 1), ("y", 2)])
 
 
-def test_rows_swallowed_between_two_ditto_marks_are_pointed_out(desk):
-    assert "stray quote (first on line 3)" in desk.load('a\tb\nx\t1\n"\t2\n"\t3\n', "a.tsv").notes[-1]
-    assert "quote" not in " ".join(desk.load('a,b\n"two\nlines",1\n', table="u").notes)
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("x", 1), ('"', 2), ('"', 3)],
+        [(1, "Plain"), (2, '"Unfinished'), (3, "Plain"), (4, 'Single 12"')],
+        [("a", "Plain"), ("b", '"Unfinished'), ("c", 'Single 12"')],
+    ],
+)
+def test_stray_quotes_that_glue_rows_are_refused_until_the_call_says_what_they_are(desk, rows, separator, end):
+    content = "".join(f"{a}{separator}{b}{end}" for a, b in [("k", "v"), *rows])
+    refusal = desk.refusal(desk.load, content)
+    assert refusal.startswith("bad_file: line 3: a quote joins") and "quoting=false" in refusal
+    assert desk.read(content, quoting=False) == (["k", "v"], rows)
+    assert len(desk.read(content, quoting=True)[1]) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [
+        ('a,b\n"two\nlines",1\n', ("two\nlines", 1)),
+        ('a,b\n1,"hello\nworld,again"\n', (1, "hello\nworld,again")),
+        ('a,b\nAnn,"1 Main St\nParis, France"\n', ("Ann", "1 Main St\nParis, France")),
+        ('a,b\r\nx,"y\nz,w"\r\n', ("x", "y\nz,w")),
+        ('a,b\n"x","y\nz,w"\n', ("x", "y\nz,w")),
+    ],
+)
+def test_a_field_of_several_lines_is_not_taken_for_glued_rows(desk, content, row):
+    assert desk.read(content)[1] == [row]
+
+
+def test_without_quoting_a_quote_is_text_everywhere(desk):
+    content = '"a;b\n"x ;""\n"y;z\n'
+    assert "quoting=false" in desk.refusal(desk.load, 'a;b\n"x;y\n')
+    assert desk.read(content, quoting=False) == (['"a', "b"], [('"x', '""'), ('"y', "z")])
+
+
+@pytest.mark.parametrize("years", [(1987, 1992, 2004), ("2024-01-31", "2024-02-01", "2024-02-02")])
+def test_a_first_row_that_is_like_the_rest_is_kept(desk, years):
+    content = 'Tides,"Vale, Ida",{}\nOn moss,"Roe, Tam",{}\nSalt,"Oak, Lu",{}\n'.format(*years)
+    assert "header_row=1" in " ".join(desk.load(content).notes)
+    assert desk.sql("SELECT column_3 FROM t") == [(year,) for year in years]
+    assert len(desk.read(content, header_row=1)[1]) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "is_doubtful"),
+    [
+        ("bolt,2000\nnut,15\n", True),
+        ("Ann,Paris\nBob,Rome\nEve,Paris\n", True),
+        ("Ann,ann@example.org\nBob,bob@example.com\n", True),
+        ("core1,up\nedge22,down\n", True),
+        ("name,address1\nAnn,5 Main St\n", False),
+        ("region,2023,2024\nnorth,1,2\nsouth,3,4\n", False),
+    ],
+)
+def test_a_header_that_could_be_data_is_pointed_out(desk, content, is_doubtful):
+    assert any("header_row=0" in note for note in desk.load(content).notes) == is_doubtful
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.data(), st.integers(1, 3), st.sampled_from(["a.csv", "a.tsv"]), st.integers(8, 60))
+def test_null_and_empty_text_stay_apart_through_an_export(desk, monkeypatch, data, width, name, chunk):
+    monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", chunk)
+    row = st.tuples(*[st.sampled_from([None, "", "x", '""', 'y,"",z', 'y\n""\n', " y"])] * width)
+    rows = data.draw(st.lists(row.filter(lambda row: width == 1 or set(row) != {None}), min_size=1, max_size=8))
+    desk.sql(f"DROP TABLE IF EXISTS s; CREATE TABLE s({', '.join('abc'[:width])})")
+    desk.sql("INSERT INTO s VALUES " + ", ".join([f"({', '.join('?' * width)})"] * len(rows)), *sum(rows, ()))
+    desk.export(name, table="s", overwrite=True)
+    assert desk.read(None, name)[1] == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "rows"),
+    [
+        ('a,b\nx,""\ny,\n', {}, [("x", ""), ("y", None)]),
+        ('a,b\nx,""\ny,\n', {"null_values": [""]}, [("x", None), ("y", None)]),
+        ('"a","b"\n"x",""\n', {}, [("x", None)]),
+        ('a,b\nx,""\ny,2\n', {}, [("x", None), ("y", 2)]),
+        ('a\nx\n""\n\n', {}, [("x",), (None,)]),
+        ('a,b\n,\n"",\n', {"keep_all_rows": True}, [(None, None), ("", None)]),
+    ],
+)
+def test_two_quotes_are_empty_text_only_where_they_were_written_on_purpose(desk, content, arguments, rows):
+    assert desk.read(content, **arguments)[1] == rows

@@ -89,3 +89,29 @@ def test_an_export_without_rows_can_be_appended(desk, name):
 def test_only_keys_that_went_unused_are_called_not_imported(desk):
     notes = desk.load('{"columns": ["a"], "index": [0], "data": [[1]]}', "a.json").notes
     assert notes[-1].endswith("not imported: index")
+
+
+@pytest.mark.parametrize(
+    ("frame", "names", "rows"),
+    [
+        ({"a": {"0": 1, "1": 20}, "b": {"0": "é", "1": None}}, ["a", "b"], [(1, "é"), (20, None)]),
+        ({"a": [1, 20], "b": ["é", None]}, ["a", "b"], [(1, "é"), (20, None)]),
+        ({"0": ROWS[0], "1": ROWS[1]}, ["a", "b"], [(1, "é"), (20, None)]),
+        ({"index": {"2": "x", "7": "y"}}, ["index_", "index"], [(2, "x"), (7, "y")]),
+        ({"a": {"x": 1, "y": 2.5}, "b": {"y": "q", "x": "p"}}, ["index", "a", "b"], [("x", 1, "p"), ("y", 2.5, "q")]),
+        ({"x": {"a": 1, "b": "p"}, "y": {"a": 2, "b": "q"}}, ["index", "a", "b"], [("x", 1, "p"), ("y", 2, "q")]),
+        ({"owner": {"id": 1}, "repo": {"name": "x"}}, ["owner", "repo"], [('{"id":1}', '{"name":"x"}')]),
+    ],
+)
+def test_an_object_that_pandas_saved_is_a_table(desk, frame, names, rows):
+    assert desk.read(json.dumps(frame), "a.json") == (names, rows)
+    assert len(desk.read(None, "a.json", key="")[1]) == 1
+
+
+def test_an_object_that_could_be_read_either_way_names_the_argument(desk):
+    content = '{"a": {"x": 1, "y": 2}, "b": {"x": 3, "y": 4}}'
+    assert "give orient" in desk.load(content, "a.json").notes[-1]
+    assert desk.read(content, "a.json", orient="columns") == (["index", "a", "b"], [("x", 1, 3), ("y", 2, 4)])
+    assert desk.read(content, "a.json", orient="index") == (["index", "x", "y"], [("a", 1, 2), ("b", 3, 4)])
+    for other in (json.dumps(ROWS), '{"a": 1}'):
+        assert desk.refusal(desk.read, other, "a.json", orient="index").startswith("invalid_argument: orient")

@@ -94,10 +94,9 @@ def test_the_last_row_of_a_long_file_still_decides(desk):
 
 def test_the_caller_can_name_types_nulls_and_lines_to_skip(desk):
     content = "month,code,price\n,,EUR\n01,7,n/a\n02,8,2.5\nTotal,,2.5\n"
-    assert any("skip_lines=[5]" in note for note in desk.load(content).notes)
     fixes = {"types": {"Month": "INTEGER", "code": "TEXT"}, "null_values": ["n/a"], "skip_lines": [2, 5]}
     assert desk.read(content, **fixes)[1] == [(1, "7", None), (2, "8", 2.5)]
-    assert "line 2: 'EUR'" in desk.refusal(desk.read, content, types={"price": "REAL"})
+    assert "line 2: 'EUR'" in desk.refusal(desk.read, content, types={"price": "REAL"}, keep_all_rows=True)
     assert 'did you mean "price"' in desk.refusal(desk.read, content, types={"prize": "REAL"})
 
 
@@ -110,3 +109,15 @@ def test_a_whole_column_is_parsed_as_its_cells_would_be(cells, mark):
 
 def test_the_note_blames_a_long_integer_and_not_the_fraction_beside_it(desk):
     assert "would round the long integers" in desk.load("a,b\n9007199254740993,1\n1.5,2\n").notes[-1]
+
+
+@pytest.mark.parametrize("between", [0, 30_000])
+@pytest.mark.parametrize("pair", [("65000.1", "65000.10"), ("2.0", "2"), ("1,5", "1,50")])
+def test_texts_that_become_one_number_are_pointed_out(desk, pair, between):
+    content = f"k;v\nx;{pair[0]}\n" + "".join(f"x;{n + 7}\n" for n in range(between)) + f"x;{pair[1]}\n"
+    assert f'"{pair[0]}" and "{pair[1]}", which become one number' in desk.load(content).notes[-1]
+    assert desk.read(content, types={"v": "TEXT"})[1][-1] == ("x", pair[1])
+
+
+def test_prices_with_their_zeros_are_not_said_to_merge(desk):
+    assert "one number" not in " ".join(desk.load("k,v\nx,1.50\ny,1.50\nz,2.10\n").notes)

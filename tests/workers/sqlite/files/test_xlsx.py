@@ -8,6 +8,7 @@ import zlib
 
 import openpyxl
 import pytest
+from openpyxl.xml.constants import SHEET_MAIN_NS
 
 from keepline.workers.sqlite.files.zip_part import write_part
 
@@ -24,11 +25,11 @@ def workbook(adjust=lambda book: None, **sheets):
     return content.getvalue()
 
 
-def with_sheet_xml(content, change):
+def with_sheet_xml(content, change, part="sheet1.xml"):
     changed = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as new:
         for name in old.namelist():
-            new.writestr(name, change(old.read(name)) if name.endswith("sheet1.xml") else old.read(name))
+            new.writestr(name, change(old.read(name)) if name.endswith(part) else old.read(name))
     return changed.getvalue()
 
 
@@ -188,3 +189,27 @@ def test_a_part_whose_head_came_last_reads_the_same_from_the_index_and_from_the_
         assert (archive.read("a"), archive.read("b")) == (whole, b"after")
         stated = (zipfile.ZIP_DEFLATED, zlib.crc32(whole), archive.getinfo("a").compress_size, len(whole))
     assert struct.unpack_from("<8xH4x3I", file.getvalue()) == stated
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_an_escape_is_undone_once(desk, is_shared):
+    written = b"_x005F_x000A_ _x000A_ _x005F_x005F_ ax005F_b"
+    content = workbook(data=[["a", "b"], [1, 2]])
+    cell = b't="s"><v>0</v>' if is_shared else b't="inlineStr"><is><t>%s</t></is>' % written
+    content = with_sheet_xml(content, lambda xml: xml.replace(b't="n"><v>2</v>', cell))
+    kind = b"application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    listed = b'<Override PartName="/xl/texts.xml" ContentType="%s"/><Override ' % kind
+    file = io.BytesIO(with_sheet_xml(content, lambda xml: xml.replace(b"<Override ", listed, 1), "Types].xml"))
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("xl/texts.xml", f'<sst xmlns="{SHEET_MAIN_NS}"><si><t>{written.decode()}</t></si></sst>')
+    assert desk.read(file.getvalue(), "a.xlsx")[1] == [(1, "_x000A_ \n _x005F_ ax005F_b")]
+
+
+def test_a_sheet_loses_its_units_and_totals_and_its_typed_dates_become_dates(desk):
+    rows = [["day", "mass"], [None, "kg"], ["31/01/2024", 0.1], ["01/02/2024", 0.2], ["Total", 0.3]]
+    assert desk.read(workbook(data=rows), "a.xlsx")[1] == [("2024-01-31", 0.1), ("2024-02-01", 0.2)]
+
+
+def test_dates_that_a_spreadsheet_read_only_in_part_are_pointed_out(desk):
+    rows = [["day"], [datetime.date(2024, 1, 2)], ["31/01/2024"]]
+    assert "spelled in two ways" in desk.load(workbook(data=rows), "a.xlsx").notes[-1]
