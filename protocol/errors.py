@@ -30,6 +30,7 @@ ErrorCode = Literal[
     "constraint_failed",
     "read_only",
     "database_busy",
+    "conflict",
 ]
 
 

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from keepline.protocol.charsets import codec_name
 from keepline.protocol.fields import Arguments, Result
-from keepline.protocol.sqlite import Attach, DatabaseCall, DatabaseResult, check_attach
+from keepline.protocol.sqlite import Attach, DatabaseCall, DatabaseResult, WriteCall, WriteResult, check_attach
 
 ImportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx"]
 ExportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx", "sqlite"]
@@ -19,7 +19,7 @@ _MOST_FROM_END = 100
 _SPELLED_DELIMITERS = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 
-class Import(DatabaseCall, kw_only=True):
+class Import(WriteCall, kw_only=True):
     """Load a CSV, TSV, JSON, JSON Lines or xlsx file into a table, all or nothing.
 
     The encoding, separator, header row, decimal mark and column types are detected; read `notes` in the result to
@@ -69,7 +69,6 @@ class Import(DatabaseCall, kw_only=True):
     ] = None
     null_values: Annotated[list[str] | None, Meta(description='Texts to store as NULL, such as ["n/a"].')] = None
     trim: Annotated[bool, Meta(description="Remove spaces around a workbook's text and unquoted CSV fields.")] = True
-    dry_run: Annotated[bool, Meta(description="Report what would be imported, and change nothing.")] = False
     timeout_s: _Timeout = 600
 
     def __post_init__(self) -> None:
@@ -90,12 +89,11 @@ class ImportedColumn(Result):
     type: str
 
 
-class ImportResult(DatabaseResult, kw_only=True):
+class ImportResult(WriteResult, kw_only=True):
     table: str
     inserted: int
     columns: list[ImportedColumn]
     notes: list[str]
-    dry_run: bool = False
 
 
 class Sheet(Arguments):

@@ -6,6 +6,7 @@ from msgspec import Raw, Struct, field
 
 from keepline.protocol.errors import ErrorCode
 from keepline.protocol.paths import PathScope
+from keepline.protocol.writes import UndoLimits
 
 WorkerKind = Literal["telnet", "sqlite", "text"]
 
@@ -22,10 +23,13 @@ class JobLimits(Struct, omit_defaults=True):
     memory_bytes: int = 1 << 30  # the config key sqlite.memory_bytes
     paths: PathScope | None = None
     # A write that drops anything (unless `may_drop`), or updates or deletes more rows than this, is undone and
-    # fails as `declined` with the details `drops` and `rows`, so that a person can be asked.
+    # fails as `declined` with its consequences, so that a person can be asked.
     confirm_rows: int | None = None
     may_drop: bool = False
+    may_read: bool = True  # else the effects come without rows
     more_writes: bool = False  # others are queued for this file, so the last of them can empty the write-ahead log
+    queued_for: str | None = None  # the path under which a write took its turn, which must be the file's real one
+    undo: UndoLimits | None = None  # none for Keepline's own writes
     queued_s: float = 0
 
     @property

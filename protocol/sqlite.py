@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from keepline.protocol.fields import Arguments, MaxBytes, Result
+from keepline.protocol.writes import Effect, PastWrite
 
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 _Positive = Annotated[int, Meta(ge=1, le=2**53)]
 
+OnConflict = Literal["fail", "ignore", "update"]
 TableName = Annotated[str, Meta(description="The table's name as plain text, without quotes.")]
 Params = Annotated[
     list[Any] | None,
@@ -32,16 +34,29 @@ class DatabaseResult(Result, kw_only=True):
     db_path: str | None = None
 
 
-class ChangeCall(DatabaseCall, kw_only=True):
-    dry_run: Annotated[bool, Meta(description="Do it, report the counts, then undo it.")] = False
+class WriteCall(DatabaseCall, kw_only=True):
+    dry_run: Annotated[bool, Meta(description="Show the effects, with a few rows, and change nothing.")] = False
+
+
+class WriteResult(DatabaseResult, kw_only=True):
+    effects: list[Effect] = []  # noqa: RUF012 (msgspec copies the default)
+    dropped: list[str] = []  # noqa: RUF012
+    undo_id: str | None = None
+    not_undoable: str | None = None
+    notes: list[str] = []  # noqa: RUF012
+    dry_run: bool = False
+
+
+class ChangeCall(WriteCall, kw_only=True):
     max_changes: Annotated[
-        _Count | None, Meta(description="Undo and fail if more rows would change, triggers and cascades included.")
+        _Count | None,
+        Meta(description="Fail if more rows would change, those of triggers, cascades and DROP included."),
     ] = None
 
 
-class ChangeResult(DatabaseResult, kw_only=True):
+class ChangeResult(WriteResult, kw_only=True):
+    changes: int
     total_changes: int | None = None
-    dry_run: bool = False
 
 
 def one_kind_of_params(params: list[Any] | None, named_params: dict[str, Any] | None) -> None:
@@ -106,9 +121,17 @@ class Execute(ChangeCall, kw_only=True):
         one_kind_of_params(self.params, self.named_params)
 
 
-class ExecuteResult(ChangeResult, kw_only=True):
+class StatementResult(Result, kw_only=True):
     changes: int
+    total_changes: int | None = None
     last_insert_rowid: Any = None  # an SQL integer, so tagged when it is huge
+    columns: list[str] | None = None
+    rows: list[list[Any]] | None = None
+    truncated: bool = False
+
+
+class ExecuteResult(ChangeResult, kw_only=True):
+    last_insert_rowid: Any = None
     columns: list[str] | None = None
     rows: list[list[Any]] | None = None
     truncated: bool = False
@@ -133,8 +156,7 @@ class Transaction(ChangeCall, kw_only=True):
 
 
 class TransactionResult(ChangeResult, kw_only=True):
-    changes: int
-    results: list[ExecuteResult]
+    results: list[StatementResult]
 
 
 class NewColumn(Arguments):
@@ -147,20 +169,18 @@ class NewColumn(Arguments):
     references: Annotated[str | None, Meta(description="A foreign key's parent: table, or table(column).")] = None
 
 
-class CreateTable(DatabaseCall, kw_only=True):
+class CreateTable(WriteCall, kw_only=True):
     """Create a table from a list of columns. For CHECK, generated columns or indexes, use sqlite_execute."""
 
     table: TableName
     columns: Annotated[list[NewColumn], Meta(min_length=1, description="The columns, in order.")]
     if_not_exists: Annotated[bool, Meta(description="Succeed, and change nothing, if the table exists.")] = False
-    dry_run: Annotated[bool, Meta(description="Check it and show the SQL, but create nothing.")] = False
 
 
-class CreateTableResult(DatabaseResult, kw_only=True):
+class CreateTableResult(WriteResult, kw_only=True):
     table: str
     sql: str
     existed: bool = False
-    dry_run: bool = False
 
 
 class Insert(ChangeCall, kw_only=True):
@@ -169,14 +189,16 @@ class Insert(ChangeCall, kw_only=True):
     table: TableName
     rows: Annotated[list[dict[str, Any]], Meta(description="One object for each row: column name to value.")]
     on_conflict: Annotated[
-        Literal["fail", "ignore", "update"],
+        OnConflict,
         Meta(description="When a row's key or unique value exists: fail, skip that row, or update the existing one."),
     ] = "fail"
 
 
-class InsertResult(ChangeResult, kw_only=True):
+class InsertResult(WriteResult, kw_only=True):
     inserted: int
+    updated: int | None = None
     row_ids: list[Any]
+    total_changes: int | None = None
 
 
 class RowsCall(ChangeCall, kw_only=True):
@@ -198,16 +220,26 @@ class Update(RowsCall, kw_only=True):
     values: Annotated[dict[str, Any], Meta(min_length=1, description="Column name to new value.")]
 
 
-class UpdateResult(ChangeResult, kw_only=True):
-    changes: int
-
-
 class Delete(RowsCall, kw_only=True):
     """Delete the rows that match. Use dry_run first to see how many would go, cascades included."""
 
 
-class DeleteResult(ChangeResult, kw_only=True):
-    changes: int
+class Undo(ChangeCall, kw_only=True):
+    """Take back one earlier write, and keep the later ones. Without undo_id, list the writes that can be undone.
+
+    Rows, cascades, triggers' effects, imports and schema changes all come back. If later work touched the same rows,
+    or depends on them, nothing changes and `conflict` names it. An undo has its own undo_id.
+    """
+
+    db_path: Annotated[str, Meta(description="The database file.")]
+    undo_id: Annotated[str | None, Meta(description="From the result of the write.")] = None
+    limit: Annotated[int, Meta(ge=1, le=200, description="Most writes to list, newest first.")] = 20
+    offset: Annotated[_Count, Meta(description="Writes to skip in the list.")] = 0
+
+
+class UndoResult(WriteResult, kw_only=True):
+    writes: list[PastWrite] | None = None
+    next_offset: int | None = None
 
 
 class ListTables(DatabaseCall, kw_only=True):

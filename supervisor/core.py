@@ -14,6 +14,7 @@ import trio
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import JobLimits
 from keepline.protocol.text import SweepRecordings
+from keepline.protocol.writes import UndoBounds
 from keepline.supervisor.access.approvals import Approvals
 from keepline.supervisor.access.audit import AuditFile, AuditLog, AuditRecord
 from keepline.supervisor.config.loading import Config
@@ -63,6 +64,10 @@ class Core:
         self.text = Pool("text", _TEXT_WORKERS, self.spawner, nursery, is_shared=is_daemon)
         # Apart, or a slow grep would take the worker that has the terminal emulator and the templates loaded.
         self.grep = Pool("text", _TEXT_WORKERS, self.spawner, nursery, is_shared=is_daemon)
+        undo = keys.undo
+        self.undo_bounds = UndoBounds(
+            config.state.undo, undo.max_age_s * undo.enabled, undo.max_bytes, min(undo.write_bytes, undo.max_bytes // 2)
+        )
         self.secrets = SecretReader()
         self.approvals = Approvals(keys.server.approval_s)
         self.fleets = Fleets()
@@ -101,7 +106,9 @@ async def open_core(config: Config, launched: Launched, *, is_daemon: bool = Fal
                 config.state.make(config.state.sessions)
                 await adopt_all(core.session_context, core.registry)
             async with trio.open_nursery() as chores:  # they use the pools, so they end first
-                chores.start_soon(_sweep_recordings, core)
+                recordings = SweepRecordings(config.state.recordings, config.keys.recording.max_age_s)
+                chores.start_soon(_keep_sweeping, core.text, recordings)
+                chores.start_soon(_keep_sweeping, core.sqlite, core.undo_bounds)
                 await _mark_abandoned_runs(core, chores)
                 yield core
                 chores.cancel_scope.cancel()
@@ -124,12 +131,11 @@ async def _mark_abandoned_runs(core: Core, chores: trio.Nursery) -> None:
         await marked.wait()
 
 
-async def _sweep_recordings(core: Core) -> None:
-    sweep = SweepRecordings(core.config.state.recordings, core.config.keys.recording.max_age_s)
+async def _keep_sweeping(pool: Pool, sweep: SweepRecordings | UndoBounds) -> None:
     while True:
         try:
             if await in_own_thread(os.path.isdir, sweep.folder):
-                await core.text.run(Job(sweep, JobLimits(timeout_s=600), Housekeeping()))
+                await pool.run(Job(sweep, JobLimits(timeout_s=600), Housekeeping()))
         except (ToolError, OSError) as error:
-            log.warning("old recordings were not removed: %s", error)
+            log.warning("what has expired in %s was not removed: %s", sweep.folder, error)
         await trio.sleep(_SWEEP_EVERY_S)

@@ -39,6 +39,13 @@ class SqliteKeys(Section):
     memory_bytes: Annotated[int, Meta(ge=16 << 20)] = 1 << 30
 
 
+class UndoKeys(Section):
+    enabled: bool = True
+    max_age_s: _Seconds = 7 * 86_400
+    max_bytes: Annotated[int, Meta(ge=1 << 18)] = 1 << 30
+    write_bytes: Annotated[int, Meta(ge=1024)] = 128 << 20
+
+
 class LimitKeys(Section):
     message_bytes: Annotated[int, Meta(ge=1024, le=256 << 20)] = 16 << 20
     message_depth: Annotated[int, Meta(ge=8, le=200)] = 64
@@ -100,6 +107,7 @@ class Keys(Section):
     telnet: TelnetKeys = field(default_factory=TelnetKeys)
     recording: RecordingKeys = field(default_factory=RecordingKeys)
     sqlite: SqliteKeys = field(default_factory=SqliteKeys)
+    undo: UndoKeys = field(default_factory=UndoKeys)
     limits: LimitKeys = field(default_factory=LimitKeys)
     audit: AuditKeys = field(default_factory=AuditKeys)
     server: ServerKeys = field(default_factory=ServerKeys)

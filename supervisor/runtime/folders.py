@@ -18,6 +18,7 @@ class StateFolder:
         self.sessions = f"{self.path}/sessions"
         self.recordings = f"{self.path}/recordings"
         self.fleets = f"{self.path}/fleets"
+        self.undo = f"{self.path}/undo"
         self.data = f"{self.path}/data"
 
     def make(self, *folders: str) -> None:

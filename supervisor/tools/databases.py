@@ -9,13 +9,17 @@ import msgspec
 from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export, Import
 from keepline.protocol.paths import PathScope
-from keepline.protocol.sqlite import DatabaseCall, Insert, Transaction, Update
+from keepline.protocol.sqlite import DatabaseCall, Insert, Transaction, Undo, Update
+from keepline.protocol.writes import Consequences, UndoLimits
 from keepline.supervisor.processes.backlog import Job
+from keepline.supervisor.processes.writes import write_in_turn
 from keepline.supervisor.runtime.logs import printable
 from keepline.supervisor.tools.call import Call
 
 _SHOWN_CHARACTERS = 20_000
 _SHOWN_CONTENT = 1000
+_LISTED_CHARACTERS = 200
+_SHOWN_TABLES = 20
 _SHOWN_ITEMS = {"rows": 10, "statements": 2000}
 
 
@@ -29,12 +33,16 @@ async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
 
 
 async def write_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
+    call.may_create &= not isinstance(request, Undo)
     paths = await _scope(call, request)
+    text = call.text and call.text[:_LISTED_CHARACTERS]
+    undo = UndoLimits(call.core.undo_bounds, call.owner, call.caller.sees_all, call.tool, text)
 
     async def write(confirm_rows: int | None, *, may_drop: bool) -> msgspec.Raw:
         limits = call.limits(request.timeout_s, paths)
-        limits.confirm_rows, limits.may_drop = confirm_rows, may_drop
-        return await call.core.sqlite.run(Job(request, limits, call, os.path.normpath(paths.locate(request.db_path))))
+        limits.confirm_rows, limits.may_drop, limits.undo = confirm_rows, may_drop, undo
+        limits.may_read = call.caller.may_call("sqlite_query", is_read_only=True)
+        return await write_in_turn(call.core.sqlite, request, limits, call)
 
     allowed_rows = call.caller.confirm_rows
     try:
@@ -67,7 +75,9 @@ def _in_words(request: DatabaseCall) -> str | None:
         return ";\n".join(statement.sql for statement in request.statements)
     sql: str | None = getattr(request, "sql", None)
     parts = [
-        f"{name} {value}" for name in ("table", "where", "file", "command") if (value := getattr(request, name, None))
+        f"{name} {value}"
+        for name in ("table", "where", "file", "command", "undo_id")
+        if (value := getattr(request, name, None))
     ]
     parts += [f"attach {path} as {name}" for name, path in _attached(request).items()]
     if isinstance(request, Update):
@@ -101,8 +111,31 @@ def _question(call: Call, request: DatabaseCall, dry_run: dict[str, object]) -> 
         effects.append("It drops part of the schema.")
     if rows := dry_run.get("rows"):
         effects.append(f"It updates or deletes {rows} rows.")
+    consequences = msgspec.convert(dry_run, Consequences)
+    if consequences.not_undoable:
+        effects.append(f"It cannot be undone: {printable(consequences.not_undoable)}.")
+    shown += "".join(f"\n{line}" for line in _in_detail(consequences))
     lines = "\n".join(printable(line.expandtabs(4)) for line in shown.replace("\r\n", "\n").split("\n"))
     return f"Allow {call.tool} on {printable(call.target or '')}?\n{' '.join(effects)}\n\n{lines}"
+
+
+def _in_detail(consequences: Consequences) -> Iterator[str]:
+    """Names and values are JSON, so that none can pass for a line of its own."""
+    effects, dropped = consequences.effects, consequences.dropped
+    if effects or dropped:
+        yield "\nEffects:"
+    if dropped:
+        yield f"drops {_json(dropped[:_SHOWN_TABLES])}" + " and more" * (len(dropped) > _SHOWN_TABLES)
+    for effect in effects[:_SHOWN_TABLES]:
+        yield f"{_json(effect.table)}: {effect.inserted} inserted, {effect.updated} updated, {effect.deleted} deleted"
+        yield from (f"  before: {_json(row)[:_LISTED_CHARACTERS]}" for row in effect.before or ())
+        yield from (f"  after: {_json(row)[:_LISTED_CHARACTERS]}" for row in effect.after or ())
+    if len(effects) > _SHOWN_TABLES:
+        yield f"… and {len(effects) - _SHOWN_TABLES} more tables"
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _spelled_out(arguments: dict[str, Any]) -> Iterator[str]:
@@ -111,9 +144,9 @@ def _spelled_out(arguments: dict[str, Any]) -> Iterator[str]:
         yield sql
     for name, value in arguments.items():
         if name not in ("db_path", "sql", "statements", "rows", "content"):
-            yield f"{name}: {value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
+            yield f"{name}: {value if isinstance(value, str) else _json(value)}"
     if content := arguments.get("content"):
         yield f"content:\n{content.rstrip()}"
     for statement in arguments.get("statements", ()):
         yield from _spelled_out(statement)
-    yield from (msgspec.json.encode(row).decode() for row in arguments.get("rows", ()))
+    yield from map(_json, arguments.get("rows", ()))

@@ -31,6 +31,7 @@ FUNCTIONS: dict[str, Callable[[Call, Any], Awaitable[object]]] = {
     "sqlite_insert": write_database,
     "sqlite_update": write_database,
     "sqlite_delete": write_database,
+    "sqlite_undo": write_database,
     "sqlite_list_tables": read_database,
     "sqlite_describe_table": read_database,
     "sqlite_meta": read_database,

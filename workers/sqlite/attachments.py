@@ -20,7 +20,7 @@ from keepline.workers.sqlite.values import SqlValue
 _MOST_ATTACHED = 125
 
 
-def attach(database: Database, sql: str, values: Bindings) -> None:
+def attach(database: Database, sql: str, values: Bindings, dry_run: bool) -> None:
     start, keyword = _keyword(sql, "DATABASE"), _keyword(sql, "AS")
     if not keyword:
         raise ToolError("sql_error", "syntax error: write ATTACH 'file' AS name", sqlite_code="SQLITE_ERROR")
@@ -28,8 +28,20 @@ def attach(database: Database, sql: str, values: Bindings) -> None:
     name = _file_name(database, sql[begins : keyword.start()], values)
     if name not in ("", ":memory:"):
         name = database.scope.resolve_database(name)
-        handles.ensure_file(name, database.scope)
+        is_new = database.scope.may_create and not os.path.lexists(name) and os.path.isdir(os.path.dirname(name))
+        if dry_run and is_new:
+            name = ""  # an empty database that leaves no file
+        else:
+            handles.ensure_file(name, database.scope)
     _run_attaching(database, "ATTACH", f"ATTACH ? AS {sql[keyword.end() :]}", [RawText(name)])
+
+
+def detach(database: Database, sql: str, values: Bindings) -> None:
+    try:
+        Running(database, "DETACH", sql, values)
+    except apsw.SQLError as error:
+        if not str(error).endswith("is locked"):  # else it is part of the transaction, and goes with the call
+            raise
 
 
 def vacuum(database: Database, sql: str, values: Bindings) -> None:

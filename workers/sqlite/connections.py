@@ -1,9 +1,10 @@
 """A connection, lent for one call: within its deadline and memory, and with nothing left behind."""
 
 import contextlib
+import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import apsw
@@ -13,12 +14,11 @@ from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import DatabaseCall, DatabaseResult
 from keepline.workers.jobs import Job
 from keepline.workers.sqlite import handles, rawtext
-from keepline.workers.sqlite.changes import Tally
 from keepline.workers.sqlite.failures import FAILURES, explain
 from keepline.workers.sqlite.functions import add_functions
 from keepline.workers.sqlite.lexer import quote
 
-__all__ = ["Database", "quote", "reading", "transaction", "writing"]
+__all__ = ["Database", "quote", "reading"]
 
 _STEPS_BETWEEN_CHECKS = 1000
 _R = TypeVar("_R", bound=DatabaseResult)
@@ -34,17 +34,22 @@ class Database:
         self.scope = job.limits.paths or PathScope(os.getcwd())
         self.handle, self.created = handles.find(call.db_path, self.scope)
         self.path = self.handle.path
+        if job.limits.queued_for not in (None, queue := rawtext.readable(self.path)):
+            raise ToolError("database_busy", "its writes take turns under another name", queue=queue)
         self.sql = ""  # the statement in hand, for the sake of its error
         self.reusable = True  # false once the connection may hold a setting, a TEMP table or an attachment
         self.interruptible = True
+        self.explain_foreign_key: Callable[[], ToolError] | None = None
+        self.on_release = contextlib.ExitStack()
         self._writes = writes
+        self.may_wait = True
         self._cursor: apsw.Cursor | None = None
 
     def __enter__(self) -> "Database":
         _Watch.database = self
         apsw.hard_heap_limit(self.job.limits.memory_bytes)
         try:
-            self.connection = self.handle.connections.get(self._writes) or self._connect()
+            self.connection = self.handle.connections.get(self._writes) or self._connect(self._writes)
         except (ToolError, *FAILURES) as error:
             _Watch.database = None
             self.handle.disconnect(self._writes)
@@ -58,6 +63,7 @@ class Database:
                 raise self._noting_creation(self.explain(error)) from None
         finally:
             _Watch.database = None
+            self.on_release.close()
             self._release()
 
     def cursor(self) -> apsw.Cursor:
@@ -74,6 +80,9 @@ class Database:
     def explain(self, error: BaseException) -> ToolError:
         if isinstance(error, ToolError):
             return error
+        if self.explain_foreign_key and _is_foreign_key(error):
+            with rawtext.lenient:
+                return self.explain_foreign_key()
         if not isinstance(error, apsw.SQLError | apsw.ConstraintError):
             self.reusable = False
         return explain(error, self.connection, self.path, self.sql, self.job)
@@ -86,35 +95,54 @@ class Database:
 
     def insist(self, sql: str) -> None:
         """For a change of journal mode, which gives up on a lock without asking the busy handler."""
-        while True:
-            try:
-                self.connection.execute(sql, can_cache=False).fetchall()
-                return
-            except apsw.BusyError:
-                if not _Watch.wait(10):
-                    raise
+        _insist(self.connection, sql)
 
-    def _connect(self) -> apsw.Connection:
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[Callable[[], apsw.Connection]]:
+        """Gives a function for a connection that sees the file as it was before the open transaction."""
+
+        @functools.cache
+        def begin() -> apsw.Connection:
+            reader = self.handle.connections.get(False) or self._connect(writes=False)
+            reader.execute("BEGIN; SELECT 1 FROM sqlite_master WHERE 0")
+            return reader
+
+        self.may_wait = False  # the only lock that could be in its way is our own
+        try:
+            yield begin
+            if (reader := self.handle.connections.get(False)) and reader.in_transaction:
+                reader.execute("ROLLBACK")
+        except BaseException:
+            self.handle.disconnect(writes=False)  # a cursor that is still open would keep its lock
+            raise
+        finally:
+            self.may_wait = True
+
+    def keep_changes_in_memory(self, most_bytes: int) -> None:
+        """Without WAL, pages that a transaction has spilled into the file lock a snapshot out."""
+        if self.connection.execute("PRAGMA journal_mode").get != "wal":
+            kib = min(most_bytes, self.job.limits.memory_bytes // 4) >> 10
+            self.connection.pragma("cache_spill", -max(kib, 1))
+
+    def _connect(self, writes: bool) -> apsw.Connection:
         rawtext.install()
         # Opened for writing even to read, since only then can SQLite undo what a killed writer left behind.
         flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_NOFOLLOW
         connection = apsw.Connection(rawtext.RawText(self.path), flags=flags)
-        self.connection = self.handle.connections[self._writes] = connection
+        self.handle.connections[writes] = connection
         connection.set_busy_handler(_Watch.wait)
         connection.set_progress_handler(_Watch.should_stop, _STEPS_BETWEEN_CHECKS)
         connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
         connection.config(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, 1)
         connection.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)  # lifted for one checked file at a time
         add_functions(connection)
-        if self.created or (self._writes and self.handle.is_empty):
-            self.insist("PRAGMA journal_mode = WAL")
+        if writes == self._writes and (self.created or (writes and self.handle.is_empty)):
+            _insist(connection, "PRAGMA journal_mode = WAL")
             self.handle.note_own_write()
-        if not self._writes:
-            connection.execute("PRAGMA query_only = ON")
+        # EXTRA also syncs the removal of a rollback journal, which is the commit; macOS needs the second.
+        connection.execute("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON" if writes else "PRAGMA query_only = ON")
         # This reads the schema, so that a file which is no database fails here.
         connection.execute("SELECT 1 FROM sqlite_master WHERE 0")
-        if self._writes and connection.execute("PRAGMA journal_mode").get == "wal":
-            connection.execute("PRAGMA synchronous = NORMAL")  # the checkpoint that follows a write syncs it
         return connection
 
     def _release(self) -> None:
@@ -159,40 +187,27 @@ class _Watch:
     @staticmethod
     def wait(attempts: int) -> bool:
         database = _Watch.database
-        if not database or database.job.should_stop():
+        if not database or not database.may_wait or database.job.should_stop():
             return False
         database.job.progress("waiting for another connection's lock")
         time.sleep(min(0.0005 * (attempts + 1), 0.02))
         return True
 
 
+def _insist(connection: apsw.Connection, sql: str) -> None:
+    while True:
+        try:
+            connection.execute(sql, can_cache=False).fetchall()
+            return
+        except apsw.BusyError:
+            if not _Watch.wait(10):
+                raise
+
+
+def _is_foreign_key(error: BaseException) -> bool:
+    """RESTRICT fails as a trigger does."""
+    return isinstance(error, apsw.ConstraintError) and str(error) == "FOREIGN KEY constraint failed"
+
+
 def reading(call: DatabaseCall, job: Job) -> Database:
     return Database(call, job, writes=False)
-
-
-@contextlib.contextmanager
-def writing(call: DatabaseCall, job: Job) -> Iterator[Database]:
-    """One transaction, committed on a clean exit, on a connection that is not used again."""
-    with Database(call, job, writes=True) as database:
-        database.reusable = False
-        with transaction(database):
-            yield database
-
-
-@contextlib.contextmanager
-def transaction(database: Database, dry_run: bool = False, max_changes: int | None = None) -> Iterator[Tally]:
-    """After an error the transaction stays open, so that `Database` can still see its tables to explain it."""
-    connection = database.connection
-    connection.execute("BEGIN IMMEDIATE")
-    with Tally(connection, database.job.limits, dry_run, max_changes) as tally:
-        yield tally
-    database.finish_statement()
-    database.sql = ""
-    database.job.check()
-    database.interruptible = False  # or a commit that took effect could still be reported as stopped
-    if dry_run:
-        connection.execute("ROLLBACK")
-    else:
-        database.job.committing()
-        connection.execute("COMMIT")
-    database.interruptible = True

@@ -1,7 +1,8 @@
 """Just enough of SQLite's tokenizer to cut a script into statements and see what kind each one is."""
 
 import re
-from collections.abc import Iterator
+import string
+from collections.abc import Iterator, Sequence
 
 import apsw
 
@@ -16,6 +17,7 @@ _VERBS = (
     | {"BEGIN", "COMMIT", "END", "ROLLBACK", "SAVEPOINT", "RELEASE"}
 )
 
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
 _QUOTED = r"""(?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]"""
 _LETTER = r"[0-9A-Za-z_$\x80-\U0010ffff]"
@@ -61,6 +63,18 @@ def quote(name: str) -> str:
     if "\0" in name:
         raise ToolError("invalid_argument", f"the name {name!r:.80} holds a NUL character, which SQLite cannot store")
     return '"' + name.replace('"', '""') + '"'
+
+
+def quote_all(columns: Sequence[str]) -> list[str]:
+    """SQLite would silently drop one of two values for the same column."""
+    if len(set(map(folded, columns))) < len(columns):
+        raise ToolError("invalid_argument", f"one column is named twice among {', '.join(columns)[:200]}; keep one")
+    return [quote(column) for column in columns]
+
+
+def folded(name: str) -> str:
+    """SQLite ignores the case of ASCII letters only."""
+    return name.translate(_ASCII_LOWER)
 
 
 def quote_text(text: str) -> str:

@@ -68,7 +68,7 @@ def _encode_plain(batch: list[Row]) -> bytes | None:
 
 def _encode_row(row: Row, room: int, max_cell_bytes: int | None) -> bytes | None:
     if max_cell_bytes is not None:
-        part = encode([_shortened(value, max_cell_bytes) for value in row])
+        part = encode([shortened(value, max_cell_bytes) for value in row])
     elif sum(len(value) for value in row if isinstance(value, str | bytes)) > room:
         return None
     else:
@@ -82,7 +82,7 @@ def size_of(value: SqlValue) -> int:
     return len(value) if isinstance(value, bytes) else 0
 
 
-def _shortened(value: SqlValue, max_bytes: int) -> Any:
+def shortened(value: SqlValue, max_bytes: int) -> Any:
     if not isinstance(value, str | bytes) or (size := size_of(value)) <= max_bytes:
         return to_json(value)
     start = value[:max_bytes]

@@ -18,6 +18,7 @@ _OF_THE_TRANSACTION = {
     *("user_version", "application_id", "schema_version", "default_cache_size"),
     *("incremental_vacuum", "optimize", "defer_foreign_keys"),
 }
+_TRUE = re.compile(r"on|yes|true|0*[1-9][0-9]?", re.IGNORECASE)
 _SHAPE = re.compile(r"w(\.w)?(=[+-]?w(\.w)?|\([+-]?w(\.w)?\))?")
 
 
@@ -30,7 +31,11 @@ class Pragma(NamedTuple):
     def sql(self) -> str:
         """Written anew, so that what runs is exactly what was judged."""
         schema = "" if self.schema is None else f"{quote(self.schema)}."
-        return f"PRAGMA {schema}{quote(self.name)}" + ("" if self.value is None else f" = {quote_text(self.value)}")
+        if self.value is None:
+            return f"PRAGMA {schema}{quote(self.name)}"
+        # In quotes, the number of integrity_check(5) would name a table.
+        value = self.value if self.value.isascii() and self.value.isdigit() else quote_text(self.value)
+        return f"PRAGMA {schema}{quote(self.name)} = {value}"
 
     @property
     def only_reads(self) -> bool:
@@ -43,11 +48,15 @@ class Pragma(NamedTuple):
 
     @property
     def turns_off(self) -> bool:
-        return self.value is not None and self.value.lower() not in ("1", "on", "yes", "true")
+        return self.value is not None and not _TRUE.fullmatch(self.value)
 
     @property
     def is_transactional(self) -> bool:
-        return self.name in _OF_THE_TRANSACTION
+        return self.name in _OF_THE_TRANSACTION and not self.only_reads
+
+    @property
+    def opens_schema(self) -> bool:
+        return self.name == "writable_schema" and self.value is not None
 
 
 def parse_pragma(sql: str) -> Pragma:

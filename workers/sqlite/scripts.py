@@ -1,234 +1,178 @@
 """sqlite_execute and sqlite_transaction."""
 
+import functools
 import sys
 from collections import deque
-from collections.abc import Sequence
-
-import apsw
 
 from keepline.protocol.errors import ToolError
-from keepline.protocol.sqlite import ChangeCall, Execute, ExecuteResult, Transaction, TransactionResult
+from keepline.protocol.sqlite import (
+    ChangeCall,
+    Execute,
+    ExecuteResult,
+    StatementResult,
+    Transaction,
+    TransactionResult,
+)
 from keepline.workers.jobs import Job
 from keepline.workers.sqlite import attachments, lexer
-from keepline.workers.sqlite.changes import Tally
-from keepline.workers.sqlite.connections import Database, transaction
+from keepline.workers.sqlite.connections import Database
 from keepline.workers.sqlite.failures import FAILURES
 from keepline.workers.sqlite.pages import read_page
-from keepline.workers.sqlite.plans import Step, is_dump, plan, steps_of
-from keepline.workers.sqlite.pragmas import Pragma
 from keepline.workers.sqlite.statements import Running, check_quoted_names
 from keepline.workers.sqlite.values import to_json
+from keepline.workers.sqlite.writes import ddl, policy
+from keepline.workers.sqlite.writes.plan import Step, is_dump, plan, steps_of
+from keepline.workers.sqlite.writes.settings import Settings
+from keepline.workers.sqlite.writes.write import Write
 
-_LEAVE_NO_TRACE = lexer.READS | lexer.ROW_CHANGES | {"BEGIN", "COMMIT", "END", "ROLLBACK", "SAVEPOINT", "RELEASE"}
+_SAVEPOINTS = {"ROLLBACK", "SAVEPOINT", "RELEASE"}
+_LEAVE_NO_TRACE = lexer.READS | lexer.ROW_CHANGES | _SAVEPOINTS | {"BEGIN", "COMMIT", "END"}
 _RESULT_OVERHEAD_BYTES = 256
 
 
 def execute(call: Execute, job: Job) -> ExecuteResult:
-    steps = steps_of(call.sql, call.params, call.named_params)
-    _refuse_what_cannot_be_undone(call, job, steps)
-    with Database(call, job, writes=True) as database:
-        script = _Script(database, steps, itemised=False)
-        if any(step.controls_transaction for step in steps):
-            script.run_as_written()
-        else:
-            script.run_atomically(call)
-        return database.stamp(script.finished_result(0, dry_run=call.dry_run))
+    write, [only] = _run(call, job, steps_of(call.sql, call.params, call.named_params), itemised=False)
+    return write.report(ExecuteResult(**{name: getattr(only, name) for name in only.__struct_fields__}))
 
 
 def run_transaction(call: Transaction, job: Job) -> TransactionResult:
     steps: list[Step] = []
     for number, entry in enumerate(call.statements):
         try:
-            own = [step._replace(number=number) for step in steps_of(entry.sql, entry.params, entry.named_params)]
+            own = steps_of(entry.sql, entry.params, entry.named_params)
             if stray := next((step for step in own if step.controls_transaction or step.is_permanent), None):
                 message = f"{stray.sql[:60]} cannot be part of a transaction; leave it out, or use sqlite_execute"
                 raise ToolError("invalid_argument", message)
         except ToolError as error:
             error.details["statement"] = number
             raise
-        steps += own
-    _refuse_what_cannot_be_undone(call, job, steps)
+        steps += [step._replace(number=number, place=len(steps) + step.place) for step in own]
+    write, results = _run(call, job, steps, itemised=True)
+    changes = sum(result.changes for result in results)
+    total = sum(result.total_changes or result.changes for result in results)
+    return write.report(
+        TransactionResult(results=results, changes=changes, total_changes=total if total > changes else None)
+    )
+
+
+def _run(call: ChangeCall, job: Job, steps: list[Step], itemised: bool) -> tuple[Write, list[StatementResult]]:
+    is_judged = call.dry_run or call.max_changes is not None or job.limits.confirm_rows is not None
+    segments = plan(steps, as_one=is_judged)
+    if is_judged:
+        segments = policy.triable(segments, call, job.limits)
     with Database(call, job, writes=True) as database:
-        script = _Script(database, steps, itemised=True)
-        script.run_atomically(call)
-        results = [script.finished_result(number) for number in range(len(call.statements))]
-        changes = sum(result.changes for result in results)
-        total = sum(result.total_changes or result.changes for result in results)
-        return database.stamp(
-            TransactionResult(
-                results=results, changes=changes, total_changes=total if total > changes else None, dry_run=call.dry_run
-            )
-        )
-
-
-def _refuse_what_cannot_be_undone(call: ChangeCall, job: Job, steps: Sequence[Step]) -> None:
-    if not call.dry_run and call.max_changes is None and job.limits.confirm_rows is None:
-        return
-    lasting = next((step for step in steps if step.controls_transaction or step.is_permanent), None)
-    if lasting and (call.dry_run or call.max_changes is not None):
-        message = f"{lasting.sql[:60]} cannot be undone, so it cannot run under dry_run or max_changes; leave it out"
-        raise ToolError("invalid_argument", message)
-    # With writable_schema, a one-row DELETE can drop a table.
-    lasting = lasting or next((step for step in steps if step.pragma and _opens_schema(step.pragma)), None)
-    if lasting and job.limits.confirm_rows is not None and not call.dry_run:
-        message = f"the effect of {lasting.sql[:60]} cannot be tried out first, so it needs a person's yes"
-        raise ToolError("declined", message, unrehearsed=True)
-
-
-def _opens_schema(pragma: Pragma) -> bool:
-    return pragma.name == "writable_schema" and pragma.value is not None
+        write = Write(database, call)
+        script = _Script(write, steps, itemised, call.dry_run)
+        for segment in segments:
+            script.run(segment)
+        if lasting := next((step for step in steps if step.is_permanent and step.changes_the_file), None):
+            write.recorder.cannot_undo(f"{lasting.sql[:60].rstrip(';')} runs outside any transaction")
+    for result in script.results:
+        if result.total_changes == result.changes:
+            result.total_changes = None
+    return write, script.results
 
 
 class _Script:
     """An itemised script has a result for each number among its steps; any other has just one, number 0."""
 
-    def __init__(self, database: Database, steps: list[Step], itemised: bool) -> None:
-        self._database = database
-        self._connection = database.connection
+    def __init__(self, write: Write, steps: list[Step], itemised: bool, dry_run: bool) -> None:
+        self.results = [StatementResult(changes=0) for _ in range(steps[-1].number + 1 if itemised else 1)]
+        self._write = write
+        self._database = write.database
+        self._connection = write.database.connection
         self._steps = steps
         self._itemised = itemised
-        self._results = [ExecuteResult(changes=0) for _ in range(steps[-1].number + 1 if itemised else 1)]
-        self._last_steps = {step.number: step for step in steps} if itemised else {0: steps[-1]}
+        self._dry_run = dry_run
+        self._settings = Settings(write, steps)
         self._checks_names = not is_dump(steps)
-        self._room = database.job.limits.result_bytes - _RESULT_OVERHEAD_BYTES * len(self._results)
-        self._tally: Tally | None = None
-        database.reusable = all(step.verb in _LEAVE_NO_TRACE for step in steps)
+        self._room = self._database.job.limits.result_bytes - _RESULT_OVERHEAD_BYTES * len(self.results)
+        self._database.reusable = all(step.verb in _LEAVE_NO_TRACE for step in steps)
 
-    def finished_result(self, number: int, dry_run: bool = False) -> ExecuteResult:
-        result = self._results[number]
-        result.dry_run = dry_run
-        if result.total_changes == result.changes:
-            result.total_changes = None
-        return result
-
-    def run_atomically(self, call: ChangeCall) -> None:
-        before, inside, after = plan(self._steps)
-        for step in before:
-            self._run(step)
-        if inside:
-            with transaction(self._database, call.dry_run, call.max_changes) as self._tally:
-                for step in inside:
-                    self._run(step)
-            self._tally = None
-        for step in after:
-            self._run(step, kept=True)
-
-    def run_as_written(self) -> None:
-        self._database.job.committing()
-        kept = False
-        for step in self._steps:
-            self._run(step, kept)
-            saves = step.verb not in ("ROLLBACK", "SELECT", "PRAGMA", "ATTACH")
-            kept |= saves and not self._connection.in_transaction
-        if self._connection.in_transaction:
-            message = "the script ends inside its own transaction, which was undone; end it with COMMIT"
-            raise _noting_kept(ToolError("sql_error", message), kept)
-
-    def _run(self, step: Step, kept: bool = False) -> None:
-        """`kept` says that part of the script is permanent already."""
+    def run(self, segment: list[Step]) -> None:
+        write, step = self._write, None
         try:
-            self._database.job.check()
-            if step.is_permanent:
-                self._database.job.committing()
-            self._dispatch(step)
+            for step in segment:
+                self._database.job.check()
+                if step.is_permanent:
+                    self._database.job.committing()
+                elif step.needs_transaction and not write.is_open:
+                    write.begin()
+                self._dispatch(step)
+                if write.is_open:
+                    write.check_size()
+            step = None
+            if write.is_open:
+                write.end()
         except (ToolError, *FAILURES) as cause:
             error = self._database.explain(cause)
-            if self._itemised or len(self._steps) > 1:
+            if step and (self._itemised or len(self._steps) > 1):
                 error.details["statement"] = step.number
-            raise _noting_kept(error, kept) from None
+            raise write.noting_what_stays(error) from None
 
     def _dispatch(self, step: Step) -> None:
         if step.pragma:
-            self._run_pragma(step, step.pragma)
+            if running := self._settings.run(step, step.pragma, self._gives_result(step)):
+                self._collect(step, running)
         elif step.verb == "ATTACH":
-            attachments.attach(self._database, step.sql, step.values)
+            attachments.attach(self._database, step.sql, step.values, self._dry_run)
         elif step.verb == "VACUUM":
             attachments.vacuum(self._database, step.sql, step.values)
-        elif step.verb == "DETACH" and self._tally:
-            self._detach_if_unused(step)
+        elif step.verb == "DETACH":
+            attachments.detach(self._database, step.sql, step.values)
+        elif step.verb in _SAVEPOINTS:
+            self._write.run_savepoint(step.sql)
         else:
             if self._checks_names:
                 check_quoted_names(self._database, step.verb, step.sql, step.values)
-            self._run_counting(step)
+            if step.verb in ddl.VERBS:
+                self._run_ddl(step)
+            else:
+                self._run_counting(step)
 
-    def _detach_if_unused(self, step: Step) -> None:
-        try:
-            Running(self._database, step.verb, step.sql, step.values)
-        except apsw.SQLError as error:
-            if not str(error).endswith("is locked"):  # else it is part of the transaction, and goes with the call
-                raise
+    def _run_ddl(self, step: Step) -> None:
+        capture, before = self._write.capture, self._connection.total_changes()
+        self._write.run_ddl(step.sql, step.values)
+        if step.verb == "DROP":  # dropping a parent table cascades
+            result = self._result_of(step)
+            result.total_changes = (result.total_changes or 0) + self._connection.total_changes() - before
+            if children := capture.cascades():
+                dropped = lexer.folded(ddl.parse_ddl(step.sql).name)
+                made = self._last_made
+                if made.get(dropped, -1) > step.place or made.keys() & capture.former_names.get(dropped, ()):
+                    raise policy.emptying_rebuild(dropped, children)
 
-    def _run_pragma(self, step: Step, pragma: Pragma) -> None:
-        connection = self._connection
-        if _opens_schema(pragma):  # which is how a dump restores virtual tables
-            connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 0)
-        if pragma.name == "foreign_keys" and pragma.turns_off and self._tally and connection.pragma("foreign_keys"):
-            message = "PRAGMA foreign_keys does nothing inside a transaction; put it at the head of the script"
-            raise ToolError("invalid_argument", message)
-        if pragma.is_permanent and not connection.in_transaction:
-            if pragma.name == "journal_mode":
-                self._change_journal_mode(pragma.sql)
-            elif pragma.name != "wal_checkpoint" and connection.pragma("page_count") == 1:
-                self._change_layout(pragma)
-        self._collect(step, Running(self._database, step.verb, pragma.sql, []))
-
-    def _change_journal_mode(self, sql: str) -> None:
-        self._database.handle.disconnect(writes=False)  # leaving WAL needs the file to itself
-        self._connection.pragma("synchronous", "FULL")
-        self._database.insist(sql)
-
-    def _change_layout(self, pragma: Pragma) -> None:
-        """A new file was given WAL, which fixed its page size and vacuum mode before the script could choose."""
-        mode = self._connection.pragma("journal_mode")
-        self._change_journal_mode("PRAGMA journal_mode = DELETE")
-        self._connection.execute(pragma.sql)
-        attachments.vacuum(self._database, "VACUUM", [])
-        self._database.insist(f"PRAGMA journal_mode = {mode}")
+    @functools.cached_property
+    def _last_made(self) -> dict[str | None, int]:
+        return {ddl.parse_ddl(step.sql).made: step.place for step in self._steps if step.verb in ddl.VERBS}
 
     def _run_counting(self, step: Step) -> None:
         connection = self._connection
         total_before, rowid_before = connection.total_changes(), connection.last_insert_rowid()
-        repeats: list[int] = []
-
-        def notice_repeat(action: int, _schema: str, _table: str, rowid: int) -> None:
-            if action == apsw.SQLITE_INSERT and rowid == rowid_before:
-                repeats.append(rowid)
-
-        # The same rowid as before is either stale, or a row of that number in another table.
-        may_repeat = self._itemised and rowid_before and step.verb in ("INSERT", "REPLACE", "WITH")
-        connection.set_update_hook(notice_repeat if may_repeat else None)
-        try:
-            running = Running(self._database, step.verb, step.sql, step.values)
-            result = self._collect(step, running)
-        finally:
-            connection.set_update_hook(None)
-
-        changes_rows = step.verb in lexer.ROW_CHANGES and not running.only_reads
-        if not changes_rows and step.verb != "DROP":  # dropping a parent table cascades
+        running = Running(self._database, step.verb, step.sql, step.values)
+        result = self._collect(step, running)
+        if step.verb not in lexer.ROW_CHANGES or running.only_reads:
             return
-        changes = connection.changes() if changes_rows else 0
-        total = max(changes, connection.total_changes() - total_before)
+        changes, rowid = connection.changes(), connection.last_insert_rowid()
         result.changes += changes
-        result.total_changes = (result.total_changes or 0) + total
-        if changes and (repeats or connection.last_insert_rowid() != rowid_before):
-            result.last_insert_rowid = to_json(connection.last_insert_rowid())
-        if self._tally:
-            self._tally.add(changes, total)
+        result.total_changes = (result.total_changes or 0) + max(changes, connection.total_changes() - total_before)
+        # The same rowid as before is either stale, or a row of that number in another table.
+        if changes and (rowid != rowid_before or self._write.capture.has_just_inserted(rowid)):
+            result.last_insert_rowid = to_json(rowid)
 
-    def _collect(self, step: Step, running: Running) -> ExecuteResult:
+    def _result_of(self, step: Step) -> StatementResult:
+        return self.results[step.number if self._itemised else 0]
+
+    def _gives_result(self, step: Step) -> bool:
+        following = self._steps[step.place + 1 : step.place + 2]
+        return not following or (self._itemised and following[0].number != step.number)
+
+    def _collect(self, step: Step, running: Running) -> StatementResult:
         """Runs the statement to its end, keeping its rows if they are the result's."""
-        number = step.number if self._itemised else 0
-        result = self._results[number]
-        if step is self._last_steps[number] and (columns := running.columns()):
+        result = self._result_of(step)
+        if self._gives_result(step) and (columns := running.columns()):
             page = read_page(running.rows, sys.maxsize, max(self._room, 2))
             self._room -= page.size
             result.columns, result.rows, result.truncated = columns, page.rows, page.left_out is not None
         deque(running.rows, maxlen=0)
         return result
-
-
-def _noting_kept(error: ToolError, kept: bool) -> ToolError:
-    if kept:
-        error.message += ". What the script had committed before this stays"
-        error.details["partly_committed"] = True
-    return error

@@ -10,11 +10,14 @@ import msgspec
 from keepline.protocol import sqlite as tools
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import JobLimits
+from keepline.protocol.writes import UndoBounds
 from keepline.workers.jobs import Handlers, Job, serve_jobs
 from keepline.workers.pipe import Pipe, encoded
 from keepline.workers.sqlite import handles, meta, overview, query, schema, scripts, tables
 from keepline.workers.sqlite.files.handlers import HANDLERS as FILE_HANDLERS
 from keepline.workers.sqlite.rawtext import lenient
+from keepline.workers.sqlite.writes.sweeping import sweep
+from keepline.workers.sqlite.writes.undo import undo
 
 _Handler = Callable[[Any, Job], object]
 
@@ -32,6 +35,8 @@ _SELF_LIMITING: Handlers = {
     tools.Insert: tables.insert,
     tools.Update: tables.update,
     tools.Delete: tables.delete,
+    tools.Undo: undo,
+    UndoBounds: sweep,
 }
 _INTERPRETER_BYTES = 256 << 20
 

@@ -1,6 +1,5 @@
 """The results table: its format, and writing to it through the SQLite pool."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from keepline.protocol.sqlite import (
 )
 from keepline.supervisor.processes.backlog import Job, Requester
 from keepline.supervisor.processes.pool import Pool
+from keepline.supervisor.processes.writes import write_in_turn
 
 TABLE_VERSION = 2
 # SQLite keeps a comment inside CREATE TABLE, and `user_version` belongs to whoever owns the rest of the file.
@@ -171,9 +171,9 @@ class ResultsTable:
     async def _run(self, request: DatabaseCall) -> msgspec.Raw:
         request.timeout_s = _WRITE_S
         limits = msgspec.structs.replace(self.limits, timeout_s=_WRITE_S, paths=self.plan.paths)
-        file = os.path.normpath(self.plan.paths.locate(self.plan.db_path))
-        writes_to = file if isinstance(request, Insert | Execute) else None
-        return await self.pool.run(Job(request, limits, self.requester, writes_to))
+        if isinstance(request, Insert | Execute):
+            return await write_in_turn(self.pool, request, limits, self.requester)
+        return await self.pool.run(Job(request, limits, self.requester))
 
     def _unfit(self, reason: str) -> ToolError:
         message = f'the table "{self.plan.table}" exists and cannot hold fleet results: {reason}'

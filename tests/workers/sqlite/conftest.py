@@ -7,6 +7,7 @@ import pytest
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import JobLimits
 from keepline.protocol.paths import PathScope
+from keepline.protocol.writes import UndoBounds, UndoLimits
 from keepline.workers.jobs import Job
 from keepline.workers.pipe import encoded
 from keepline.workers.sqlite import handles
@@ -21,6 +22,10 @@ class Tools:
     def __init__(self, folder):
         self.path = folder / "test.db"
         self.limits = {"paths": PathScope(str(folder))}
+
+    def keep_undo(self, folder, owner="local", sees_all=True, max_age_s=3600, max_bytes=1 << 30, write_bytes=1 << 20):
+        bounds = UndoBounds(str(folder), max_age_s, max_bytes, write_bytes)
+        self.limits["undo"] = UndoLimits(bounds, owner, sees_all, "a tool", "its text")
 
     def __call__(self, tool, /, limits=None, job_type=Job, **arguments):
         call = msgspec.json.decode(json.dumps({"db_path": self.path.name, **arguments}), type=STRUCTS[tool])

@@ -18,7 +18,7 @@ def test_a_script_is_all_or_nothing(users, ending):
 
 
 def test_a_script_with_its_own_transactions_runs_as_written(users):
-    error = users.error("Execute", sql="BEGIN; DELETE FROM users WHERE id = 3; COMMIT; BEGIN; DELETE FROM users")
+    error = users.error("Execute", sql="BEGIN; DELETE FROM users WHERE id = 3; COMMIT; BEGIN; SELECT x; END")
     assert error["partly_committed"] and users.rows(COUNT) == [[2]]
     assert "partly_committed" not in users.error("Execute", sql="BEGIN; DELETE FROM users; SELECT nothing_; COMMIT")
     users.run("SAVEPOINT a; DELETE FROM users; ROLLBACK TO a; RELEASE a", dry_run=True)
@@ -28,9 +28,10 @@ def test_a_script_with_its_own_transactions_runs_as_written(users):
 def test_counts_ids_and_rows(users):
     sql = "INSERT INTO users(name) VALUES (?); UPDATE users SET age = ?2 WHERE id = ?1 RETURNING age; -- end"
     result = users.run(sql, params=["d;", 4, 9])
+    assert result.pop("effects") == [{"table": "users", "inserted": 1, "updated": 1, "deleted": 0}]
     assert result == {"changes": 2, "last_insert_rowid": 4, "columns": ["age"], "rows": [[9]]}
     assert users.run("CREATE VIRTUAL TABLE f USING fts5(x)") == {"changes": 0}
-    assert users.run("DELETE FROM users WHERE id = 1") == {"changes": 1, "total_changes": 3}
+    assert users.run("DELETE FROM users WHERE id = 1").items() >= {"changes": 1, "total_changes": 3}.items()
     assert users.run("SELECT id FROM users WHERE 0") == {"changes": 0, "columns": ["id"], "rows": []}
 
 
@@ -119,6 +120,7 @@ def test_a_transaction_has_a_result_for_each_statement_or_names_the_one_that_fai
 
 WRITES = [
     ("Execute", {"sql": "DELETE FROM users WHERE id = 1"}),
+    ("Execute", {"sql": "BEGIN; DELETE FROM posts; COMMIT; BEGIN; DELETE FROM users WHERE id = 1; END"}),
     ("Transaction", {"statements": [{"sql": "DELETE FROM users WHERE id = 1"}]}),
     ("Delete", {"table": "users", "where": "id = 1"}),
     ("Update", {"table": "users", "values": {"age": 1}, "all_rows": True}),
@@ -130,7 +132,7 @@ WRITES = [
 def test_dry_runs_limits_and_confirmation_all_count_three_rows(users, tool, arguments):
     before = users.shell(".dump")
     rehearsal = users(tool, dry_run=True, limits={"confirm_rows": 0}, **arguments)
-    assert max(rehearsal.get(count, 0) for count in ("changes", "total_changes", "inserted")) == 3
+    assert sum(effect["updated"] + effect["deleted"] for effect in rehearsal["effects"]) == 3
     assert users.error(tool, max_changes=2, **arguments)["code"] == "limit_exceeded"
     refusal = users.error(tool, limits={"confirm_rows": 2}, **arguments)
     assert (refusal["code"], refusal["rows"], refusal["drops"]) == ("declined", 3, False)
@@ -157,12 +159,12 @@ def test_a_drop_needs_a_yes(users, sql):
     users.run(sql, limits={"confirm_rows": 9, "may_drop": True})
 
 
-@pytest.mark.parametrize("sql", ["BEGIN; DELETE FROM users; COMMIT", "VACUUM", "PRAGMA journal_mode = DELETE"])
+@pytest.mark.parametrize("sql", ["DELETE FROM users; VACUUM", "PRAGMA journal_mode = DELETE"])
 def test_what_cannot_be_undone_is_not_rehearsed(users, sql):
-    assert users.error("Execute", sql=sql, dry_run=True)["code"] == "invalid_argument"
+    assert "outside any transaction" in users.run(sql, dry_run=True)["not_undoable"]
     assert users.error("Execute", sql=sql, max_changes=9)["code"] == "invalid_argument"
     assert users.error("Execute", sql=sql, limits={"confirm_rows": 9})["unrehearsed"] is True
-    assert users.rows(COUNT) == [[3]]
+    assert users.rows(f"SELECT ({COUNT}), * FROM pragma_journal_mode") == [[3, "wal"]]
 
 
 def test_a_dry_run_finds_a_deferred_key_that_would_fail(users):

@@ -5,7 +5,7 @@ looked at, and the file is then stored again under the types that fit all of it.
 """
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from operator import length_hint
 
 import apsw
@@ -13,43 +13,45 @@ import apsw
 from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Import, ImportedColumn, ImportResult
 from keepline.workers.jobs import Job
-from keepline.workers.sqlite.connections import Database, quote, transaction
+from keepline.workers.sqlite.connections import quote
 from keepline.workers.sqlite.files.batches import Batch
 from keepline.workers.sqlite.files.json_reader import half_a_character
 from keepline.workers.sqlite.files.planning import Planner
 from keepline.workers.sqlite.files.sources import Source, open_source
 from keepline.workers.sqlite.files.storage import Storage, bound
 from keepline.workers.sqlite.files.tables import make_way
+from keepline.workers.sqlite.writes.effects import Counts
+from keepline.workers.sqlite.writes.write import Write, writing
 
 
 def import_file(call: Import, job: Job) -> ImportResult:
     notes: list[str] = []
-    with open_source(call, job, notes) as source, Database(call, job, writes=True) as database:
-        database.reusable = False
-        with transaction(database, call.dry_run):
-            existing = make_way(database.connection, call, notes)
-            planner = Planner(call, source, existing, database.connection)
-            load = _Load(database, call, planner, creates=existing is None)
+    with open_source(call, job, notes) as source, writing(call, job) as write:
+        write.database.reusable = False
+        existing = make_way(write, call, notes)
+        planner = Planner(call, source, existing, write.database.connection)
+        load = _Load(write, call, planner, creates=existing is None)
+        with nullcontext(Counts()) if existing else write.filling(call.table) as counts:
             notes += load.run(source)
+            counts.inserted = load.inserted
     types = existing.types if existing else {storage.name: storage.type for storage in load.plan}
     columns = [ImportedColumn(storage.name, types[storage.name]) for storage in load.plan]
-    result = ImportResult(table=call.table, inserted=load.inserted, columns=columns, notes=notes, dry_run=call.dry_run)
-    return database.stamp(result)
+    return write.report(ImportResult(table=call.table, inserted=load.inserted, columns=columns, notes=notes))
 
 
 class _Load:
-    def __init__(self, database: Database, call: Import, planner: Planner, creates: bool) -> None:
+    def __init__(self, write: Write, call: Import, planner: Planner, creates: bool) -> None:
         self.plan: list[Storage] = []
         self.inserted = 0
-        self._database = database
+        self._write = write
+        self._database = write.database
         self._call = call
         self._planner = planner
         self._creates = creates
 
     def run(self, source: Source) -> list[str]:
         """Stores the rows, and gives the notes on them."""
-        connection = self._database.connection
-        connection.execute("SAVEPOINT first_guess")
+        self._write.run_savepoint("SAVEPOINT first_guess")
         for _ in range(2):
             notes: list[str] = []
             with closing(source.batches(notes)) as batches:
@@ -61,7 +63,7 @@ class _Load:
                         "bad_file", "the file has no rows and names no columns, so there is no table to make"
                     )
                 return notes + conclusions
-            connection.execute("ROLLBACK TO first_guess")
+            self._write.run_savepoint("ROLLBACK TO first_guess")
         raise ToolError("bad_file", "the file changed while it was being read; try again once it is complete")
 
     def _store(self, batches: Iterator[Batch]) -> bool:

@@ -1,11 +1,11 @@
 """The table that an import meets: refused, appended to or replaced."""
 
-import apsw
 from msgspec import Struct
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Import
 from keepline.workers.sqlite.connections import quote
+from keepline.workers.sqlite.writes.write import Write
 
 _REFERRERS = """SELECT DISTINCT m.name FROM sqlite_master AS m, pragma_foreign_key_list(m.name) AS k
                 WHERE m.type = 'table' AND m.name != ?1 AND k."table" = ?1 COLLATE NOCASE"""
@@ -23,8 +23,9 @@ class Existing(Struct):
         return notes + [f'column "{name}" is generated, so nothing is stored in it' for name in sorted(self.generated)]
 
 
-def make_way(connection: apsw.Connection, call: Import, notes: list[str]) -> Existing | None:
+def make_way(write: Write, call: Import, notes: list[str]) -> Existing | None:
     """The table to append to, or None when one is to be created."""
+    connection = write.database.connection
     sql = "SELECT name, type FROM sqlite_master WHERE name = ? COLLATE NOCASE AND type != 'trigger'"
     if not (found := connection.execute(sql, (call.table,)).fetchall()):
         return None
@@ -47,6 +48,6 @@ def make_way(connection: apsw.Connection, call: Import, notes: list[str]) -> Exi
             "table, and copy the rows over with sqlite_execute",
         )
     dependents = [row[0] for row in connection.execute(_DEPENDENTS, (name,))]
-    connection.execute(f"DROP TABLE {quote(name)}")
+    write.run_ddl(f"DROP TABLE {quote(name)}")
     notes.append(f'replaced table "{name}"' + (f", which also drops {', '.join(dependents)}" if dependents else ""))
     return None
