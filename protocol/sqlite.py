@@ -109,7 +109,7 @@ class QueryResult(DatabaseResult, kw_only=True):
 class Execute(ChangeCall, kw_only=True):
     """Run SQL that changes a database: one statement, or a script that is all or nothing.
 
-    A script with its own BEGIN and COMMIT runs as written. No transaction, PRAGMA, TEMP table or ATTACH outlives the
+    A script may have its own BEGIN and COMMIT. No transaction, PRAGMA, TEMP table or ATTACH outlives the
     call. Foreign keys are enforced. Rows come back if the last statement returns any, as with RETURNING.
     """
 

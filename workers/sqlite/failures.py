@@ -75,7 +75,7 @@ def explain(error: BaseException, connection: apsw.Connection | None, path: str,
         return with_plan(timeout, connection, sql) if connection else timeout
     said = readable(str(error))[:1000]
     if name == "SQLITE_CONSTRAINT_FOREIGNKEY":
-        way_out = "add parents first and remove them last, or start a script with PRAGMA foreign_keys = OFF"
+        way_out = "add parents first and remove them last"
         return ToolError("constraint_failed", f"{said}: a row would have no parent; {way_out}", **details)
     cause = connection.system_errno if connection else 0
     # Even a read of a WAL file needs room, for the index beside it.
