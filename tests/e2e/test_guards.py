@@ -253,7 +253,8 @@ def test_a_line_cannot_be_hidden_from_the_person_by_passing_it_off_as_a_password
         ("sqlite_execute", {"sql": "DELETE FROM t WHERE x > 1"}, "3 rows"),
         ("sqlite_execute", {"sql": "UPDATE t SET x = 0 WHERE x < 3; DELETE FROM t WHERE x = 4"}, "3 rows"),
         ("sqlite_execute", {"sql": "DELETE FROM t; DROP TABLE t; CREATE TABLE t(x)"}, "drops"),
-        ("sqlite_execute", {"sql": "BEGIN; DELETE FROM t; COMMIT"}, "cannot be rehearsed"),
+        ("sqlite_execute", {"sql": "BEGIN; DELETE FROM t; COMMIT"}, "4 rows"),
+        ("sqlite_execute", {"sql": "DELETE FROM t; VACUUM"}, "cannot be rehearsed"),
         ("sqlite_transaction", {"statements": [{"sql": "REPLACE INTO t SELECT id, 0 FROM t"}]}, "4 rows"),
         ("sqlite_update", {"table": "t", "values": {"x": 0}, "all_rows": True}, "4 rows"),
         ("sqlite_delete", {"table": "t", "where": "x > ?", "params": [1]}, "3 rows"),
@@ -287,9 +288,10 @@ def test_a_question_spells_out_statements_and_is_not_swamped_by_rows(daemon, db_
         "sqlite_insert", db_path=db_path, table="t", rows=[{"id": n, "x": 0} for n in range(5000)], on_conflict="update"
     )
     script, rows = (question.partition("\n\n")[2].splitlines() for question in person.questions)
-    assert script == ['DELETE FROM "t"', "WHERE x > ?", "params: [0]", "DROP TABLE t"]
+    assert script[:4] == ['DELETE FROM "t"', "WHERE x > ?", "params: [0]", "DROP TABLE t"]
+    assert script[6:9] == ['drops ["table t"]', '"t": 0 inserted, 0 updated, 4 deleted', '  before: {"id":1,"x":1}']
     assert rows[:3] == ["table: t", "on_conflict: update", '{"id":0,"x":0}']
-    assert rows[12:] == ["… and 4990 more rows"]
+    assert rows[12:16] == ["… and 4990 more rows", "", "Effects:", '"t": 4996 inserted, 4 updated, 0 deleted']
 
 
 def test_an_imports_content_is_shortened_in_a_question_and_is_in_no_log(daemon, db_path, person):
