@@ -21,7 +21,10 @@ def test_every_tool_gives_a_result_that_fits_its_schema(mcp, tmp_path):
     assert db("insert", table="t", rows=rows)["row_ids"] == [row["id"] for row in rows]
     assert db("query", sql="SELECT * FROM t")["rows"] == [list(row.values()) for row in rows]
     assert db("update", table="t", values={"v": None}, where="id = ?", params=[1])["changes"] == 1
-    assert db("delete", table="t", all_rows=True, dry_run=True)["effects"][0]["before"] == [{"id": 1, "v": None}, rows[1]]
+    assert db("delete", table="t", all_rows=True, dry_run=True)["effects"][0]["before"] == [
+        {"id": 1, "v": None},
+        rows[1],
+    ]
     assert db("undo", undo_id=db("delete", table="t", all_rows=True)["undo_id"])["effects"][0]["inserted"] == 2
     assert [past["tool"] for past in db("undo", limit=2)["writes"]] == ["sqlite_undo", "sqlite_update"]
     assert db("execute", sql="CREATE VIEW w AS SELECT v FROM t; SELECT 1")["rows"] == [[1]]
