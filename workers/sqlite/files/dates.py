@@ -19,13 +19,13 @@ _MONTHS = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for 
 _YEAR = r"[12]\d{3}|9999"  # 9999 is how many systems write "never"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
-_TIME = (
-    r"(?:(?:,? |T)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d{1,9})?)?"
-    r"(?: ?(?P<half>[ap])m)?(?: ?(?P<zone>Z|[-+][01]\d:?[0-5]\d))?)?"
+_TIME = re.compile(
+    r"(?:,? |T)([01]?\d|2[0-3])(:[0-5]\d)(:[0-5]\d(?:\.\d{1,9})?)?"
+    r"(?:\s?([AaPp])[Mm])?(?: ?(Z|[-+][01]\d:?[0-5]\d))?\s*\Z"
 )
 # Each spelling, and what its first three groups are under each order. A month's name or a leading year suits them all.
 _SPELLINGS = [
-    (re.compile(pattern + _TIME, re.ASCII | re.IGNORECASE), layouts)
+    (re.compile(pattern, re.ASCII | re.IGNORECASE), layouts)
     for pattern, layouts in {
         rf"(\d\d?)(?:[-/]|\. ?)(\d\d?)(?:[-/]|\. ?)({_YEAR})\.?": {"dmy": "dmy", "mdy": "mdy"},
         rf"({_YEAR})(?:[-/年]|[.년] ?)(\d\d?)(?:[-/月]|[.월] ?)(\d\d?)[.일日]?": dict.fromkeys(ORDERS, "ymd"),
@@ -63,19 +63,20 @@ class Dates:
     def see(self, cells: Sequence[Any], lines: Sequence[int]) -> None:
         if self.other and not self._among_others:
             return
+        if self.first_iso and _are_iso(cells):
+            return
         texts = [cell if isinstance(cell, str) else "" if cell is None else repr(cell) for cell in cells]
         first_lines = dict(zip(reversed(texts), reversed(lines), strict=True))
         first_lines.pop("", None)
-        spelled = sorted((first_lines[text], text) for text in filterfalse(ISO.fullmatch, first_lines))
-        for cell in spelled:
-            self._see(cell)
-        if len(spelled) < len(first_lines) and not self._among_others and not self.first_iso:
-            self.first_iso = min((line, text) for text, line in first_lines.items() if ISO.fullmatch(text))
-        if self.first:
+        for text in filterfalse(ISO.fullmatch, dict.fromkeys(filter(None, texts))):
+            self._see((first_lines[text], text))
+        if not self.first_iso and (iso := next(filter(ISO.fullmatch, texts), None)):
+            self.first_iso = first_lines[iso], iso
+        if self.first and not self._among_others:
             self.second_spelling = self.second_spelling or self.first_iso
 
     def _see(self, cell: Cell) -> None:
-        spelling, has_short_year, readings = _read(cell[1]) if len(cell[1]) <= _LONGEST else ("", False, {})
+        spelling, has_short_year, readings = _read(_split(cell[1])[0])
         self.lead += 1 if readings else -1
         if not readings:
             self.other = self.other or cell
@@ -87,16 +88,31 @@ class Dates:
             self.short_year = self.short_year or cell
         if not self.two_readings and len(set(readings.values())) > 1:
             self.two_readings = cell
-        for order in ORDERS.keys() - readings.keys():
-            self.unfit.setdefault(order, cell)
+        for order in ORDERS:
+            if order not in readings and order not in self.unfit:
+                self.unfit[order] = cell
 
 
 def to_iso(cell: Any, order: str, before_time: str = "T") -> Any:
-    """What is no date comes back as it is."""
-    if not isinstance(cell, str) or len(cell) > _LONGEST or ISO.fullmatch(cell):
+    """What is no date, or is ISO 8601 already, comes back as it is."""
+    if not isinstance(cell, str) or ISO.fullmatch(cell):
         return cell
-    iso = _read(cell)[2].get(order)
-    return iso.replace("T", before_time) if iso else cell
+    date, time = _split(cell)
+    if not (iso := _read(date)[2].get(order)):
+        return cell
+    return iso + before_time + _time(time) if time else iso
+
+
+def _are_iso(cells: Sequence[Any]) -> bool:
+    return all(type(cell) is str and ISO.fullmatch(cell) for cell in set(cells) - {None, ""})
+
+
+def _split(text: str) -> tuple[str, re.Match[str] | None]:
+    """The date apart from its time, since a file has few distinct dates to read."""
+    if len(text) > _LONGEST:
+        return "", None
+    time = _TIME.search(text, max(0, text.find(":") - 4)) if ":" in text else None
+    return text[: time.start()] if time else text, time
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -109,7 +125,7 @@ def _read(text: str) -> tuple[str, bool, dict[str, str]]:
             readings: dict[str, str] = {}
             for layout in set(layouts.values()):
                 with contextlib.suppress(ValueError):
-                    iso = _date(*(parts[layout.index(part)] for part in "ymd")) + _time(match)
+                    iso = _date(*(parts[layout.index(part)] for part in "ymd"))
                     readings |= {order: iso for order in layouts if layouts[order] == layout}
             has_short_year = not any(len(part) == 4 and part.isdigit() for part in parts)
             # Someone who writes 1/31/2024 says nothing about another's 02.11.2024.
@@ -126,10 +142,8 @@ def _date(year: str, month: str, day: str) -> str:
 
 
 def _time(match: re.Match[str]) -> str:
-    if not match["hour"]:
-        return ""
-    hour, zone = int(match["hour"]), (match["zone"] or "").upper().replace(":", "")
-    if match["half"] and hour <= 12:
-        hour = hour % 12 + 12 * (match["half"] in "pP")
-    time = datetime.time(hour, int(match["minute"]), int(match["second"] or 0))
-    return f"T{time}{match['fraction'] or ''}{zone[:3]}{':' * (len(zone) > 1)}{zone[3:]}"
+    hours, minutes, seconds, half, zone = match.groups("")
+    hour = int(hours)
+    if half and hour <= 12:
+        hour = hour % 12 + 12 * (half in "pP")
+    return f"{hour:02}{minutes}{seconds or ':00'}{f'{zone[:3]}:{zone[-2:]}' if zone[1:] else zone}"

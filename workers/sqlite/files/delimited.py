@@ -12,7 +12,7 @@ from keepline.protocol.files import Import
 from keepline.protocol.text_files import TextFile
 from keepline.workers.sqlite.files.batches import EMPTY_TEXT
 from keepline.workers.sqlite.files.headings import FIGURE, figure_columns, find_heading
-from keepline.workers.sqlite.files.quotes import QUOTED, QUOTING_OFF, are_whole_rows, is_one_field, quotes_sparingly
+from keepline.workers.sqlite.files.quotes import QUOTED, QUOTING_OFF, is_one_field, quotes_sparingly, whole_rows
 from keepline.workers.sqlite.files.separators import NAMES, NO_SEPARATOR, find_separator, opening_rows
 
 Chunk = tuple[Sequence[int], list[list[str]]]  # each row's line number, and the rows
@@ -157,18 +157,17 @@ class DelimitedFile:
         return (starts, rows), used
 
     def _check_joined(self, lines: list[str], number: int, remarks: "_Remarks") -> None:
-        if not are_whole_rows(lines, self.separator, len(self.heading.names)):
+        if not (rows := whole_rows(lines, self.separator, len(self.heading.names))):
             return
-        rows = [line.split(self.separator) for line in lines if line.strip()]
         figures = [text for cells in rows for place in self._figures if (text := cells[place].strip('" \r\n'))]
         misfits = [text for text in figures if not FIGURE.fullmatch(text)]
         if (misfits and 2 * len(misfits) >= len(figures)) or is_one_field(lines, self.separator):
-            remarks.add("join lines that each have a row's number of fields, so check for a stray quote", number)
+            remarks.add("join lines that have a row's number of fields, so check for a stray quote", number)
             return
         raise ToolError(
             "bad_file",
-            f"line {number}: a quote joins the lines down to {number + len(lines) - 1} into one row, though each looks "
-            "like a row; give quoting=false if the quotes are plain text, or quoting=true if it is one row",
+            f"line {number}: a quote joins the lines down to {number + len(lines) - 1} into one row, though they look "
+            "like rows; give quoting=false if the quotes are plain text, or quoting=true if it is one row",
         )
 
     def _with_stray_quotes(self, line: str, number: int, lines_taken: int) -> list[str]:

@@ -41,7 +41,7 @@ def starts_with_units(batch: Batch) -> bool:
             over_numbers.append(is_unit)
         elif not is_unit:
             return False
-    return 0 < len(over_numbers) <= 2 * sum(over_numbers)
+    return len(batch.columns) > 1 and 0 < len(over_numbers) <= 2 * sum(over_numbers)
 
 
 def last_full_row(batch: Batch) -> int:

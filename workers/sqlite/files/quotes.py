@@ -13,10 +13,11 @@ def quotes_sparingly(sample: str, separator: str) -> bool:
     return all(field == '""' or needed.search(field[1:-1]) for field in fields)
 
 
-def are_whole_rows(lines: list[str], separator: str, width: int) -> bool:
-    """Two ditto or inch marks are valid quoting, and swallow the rows between them."""
-    counts = [line.count(separator) + 1 for line in lines if line.strip()]
-    return width > 1 and len(counts) > 1 and set(counts) == {width}
+def whole_rows(lines: list[str], separator: str, width: int) -> list[list[str]]:
+    """Those that are rows by themselves, if most are. Two ditto or inch marks are valid quoting, and swallow rows."""
+    rows = [line.split(separator) for line in lines if line.strip()]
+    whole = [cells for cells in rows if len(cells) == width > 1]
+    return whole if len(whole) > max(1, len(rows) / 2) else []
 
 
 def is_one_field(lines: list[str], separator: str) -> bool:

@@ -240,6 +240,10 @@ def test_a_field_of_several_lines_is_not_taken_for_glued_rows(desk, content, row
     assert desk.read(content)[1] == [row]
 
 
+def test_a_short_row_among_glued_ones_does_not_hide_them(desk):
+    assert "quoting=false" in desk.refusal(desk.load, 'a\tb\n1\t"x\n2\n3\ty"\n')
+
+
 def test_without_quoting_a_quote_is_text_everywhere(desk):
     content = '"a;b\n"x ;""\n"y;z\n'
     assert "quoting=false" in desk.refusal(desk.load, 'a;b\n"x;y\n')

@@ -69,6 +69,10 @@ def test_a_first_row_that_may_be_data_is_kept(desk, first):
     assert desk.load(f"{HEADER}{first}\n{BODY}").inserted == 4
 
 
+def test_one_column_has_nothing_to_tell_a_unit_from_a_value(desk):
+    assert desk.load("grade\nA\n1\n2\n").inserted == 3
+
+
 @pytest.mark.parametrize("repeats", [1, 10_000])
 def test_rows_are_skipped_from_the_end_whatever_they_hold(desk, repeats):
     content = HEADER + BODY * repeats + "a,footer,with,too,many,fields\nPage 1\n\n"
