@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from keepline.protocol import dialogue, files, fleet, sqlite, status, telnet, text
+from keepline.protocol import dialogue, files, finding, fleet, sqlite, status, telnet, text
 from keepline.protocol.errors import suggest
 from keepline.protocol.fields import Arguments, Result
 
@@ -41,6 +41,7 @@ _ROWS = [
     Tool("sqlite_update", "Update rows", "alters", sqlite.Update, sqlite.ChangeResult),
     Tool("sqlite_delete", "Delete rows", "alters", sqlite.Delete, sqlite.ChangeResult),
     Tool("sqlite_undo", "Undo a write", "alters", sqlite.Undo, sqlite.UndoResult),
+    Tool("sqlite_databases", "List databases", "reads", finding.ListDatabases, finding.ListDatabasesResult),
     Tool("sqlite_list_tables", "List tables", "reads", sqlite.ListTables, sqlite.ListTablesResult),
     Tool("sqlite_describe_table", "Describe a table", "reads", sqlite.DescribeTable, sqlite.DescribeTableResult),
     Tool("sqlite_meta", "Run a dot command", "reads", sqlite.MetaCommand, sqlite.MetaCommandResult),

@@ -6,12 +6,13 @@ import os
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from keepline.protocol.errors import ToolError
 
 
 class PathScope(Struct, frozen=True, omit_defaults=True):
-    """Every path in it is absolute. The supervisor's event loop may call `locate` alone."""
+    """Every path in it is absolute. The supervisor's event loop may call only `locate` and `is_sought`."""
 
     base: str  # where a relative path starts
     fences: tuple[tuple[str, ...], ...] = ()  # a path must lie under some root of every allowlist
@@ -19,6 +20,7 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
     private: frozenset[str] | None = frozenset()
     shared: str | None = None  # the one folder among those that is for callers
     may_create: bool = True
+    other_bases: tuple[str, ...] = ()  # where else a relative path may find a file that exists
 
     def locate(self, path: str) -> str:
         """The absolute form of a path, found without waiting. `~user` stays, as a directory server may have to say."""
@@ -26,6 +28,18 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
         if first == "~" and (home := os.environ.get("HOME")):
             return home.rstrip("/") + slash + rest or "/"
         return path if first.startswith("~") else os.path.join(self.base, path)
+
+    def is_sought(self, path: str) -> bool:
+        return bool(self.other_bases) and not path.startswith(("/", "~"))
+
+    def seeking(self, path: str) -> "PathScope":
+        """The same scope, but starting at the first root in which the path exists and is allowed."""
+        bases = (self.base, *self.other_bases) if self.is_sought(path) else ()
+        for base in bases:
+            with contextlib.suppress(ToolError):
+                if os.path.exists(self._within_limits(os.path.join(base, path))):
+                    return replace(self, base=base, other_bases=tuple(other for other in bases if other != base))
+        return self
 
     def expand(self, path: str) -> str:
         """The absolute form of any path. Like `resolve`, it may block."""
@@ -42,12 +56,12 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
         return real
 
     def resolve_database(self, path: str) -> str:
-        """As `resolve`, but an application's database opens among the hidden files too. SQLite refuses other files."""
-        real = self._within_limits(path)
+        """As `resolve`, but it is sought in every root, and opens among the hidden files if it is there already."""
+        real = (scope := self.seeking(path))._within_limits(path)
         with contextlib.suppress(OSError):
-            if os.path.getsize(real):  # SQLite would make a database of an empty file
+            if os.path.getsize(real):  # SQLite refuses any other file, but would make a database of an empty one
                 return real
-        return self.resolve(path)
+        return scope.resolve(path)
 
     def _within_limits(self, path: str) -> str:
         real = _real_path(self.expand(path))

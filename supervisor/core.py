@@ -72,6 +72,7 @@ class Core:
         self.approvals = Approvals(keys.server.approval_s)
         self.fleets = Fleets()
         self.decoding_turns = WeakValueDictionary[Hashable, FifoLock]()  # of clients with a bulk argument under way
+        self.seeking_turns = WeakValueDictionary[Hashable, FifoLock]()  # of those whose file is being looked for
 
     def text_pool(self, group: str | None) -> Pool:
         return self.grep if group else self.text

@@ -135,8 +135,9 @@ class Caller:
         allowlists = tuple(
             tuple(client_roots if roots == "client" else roots) for roots in self.root_limits if roots is not None
         )
-        base = next(iter(allowlists[-1] if allowlists else client_roots), self.folder)
-        return PathScope(base, allowlists, self.config.private_paths, self.config.state.data, not self.is_read_only)
+        base, *others = (allowlists[-1] if allowlists else client_roots) or [self.folder]
+        private, shared = self.config.private_paths, self.config.state.data
+        return PathScope(base, allowlists, private, shared, not self.is_read_only, tuple(others))
 
     def restricted(self, limits: Restrictions) -> "Caller":
         """Raises `ConfigError` for a role that does not exist."""

@@ -35,6 +35,7 @@ class RecordingKeys(Section):
 
 class SqliteKeys(Section):
     roots: Roots = None
+    databases: dict[str, Any] = {}  # each file's description, by its path
     max_workers: _Count = 32
     memory_bytes: Annotated[int, Meta(ge=16 << 20)] = 1 << 30
 

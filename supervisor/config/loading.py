@@ -76,6 +76,9 @@ def _assemble(keys: Keys, path: str, state: StateFolder) -> Config:
     for name in keys.roles.keys() & BUILT_IN_ROLES.keys():
         raise ValueError(f"roles.{name} is built in; give your role another name")
     keys.sqlite.roots = located_roots(keys.sqlite.roots)
+    if not all(isinstance(description, str) for description in keys.sqlite.databases.values()):
+        raise ValueError('sqlite.databases takes a path in quotes and its description, as in "shop.db" = "Orders"')
+    keys.sqlite.databases = {located(given): text for given, text in keys.sqlite.databases.items()}
     for role in keys.roles.values():
         role.roots = located_roots(role.roots)
     for hosts in (telnet.allow_hosts, *(role.hosts for role in keys.roles.values())):

@@ -5,6 +5,7 @@ from typing import Any
 
 from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
+from keepline.protocol.finding import ListDatabases
 from keepline.supervisor.console import activity, databases, deciding
 from keepline.supervisor.console.page import Page
 from keepline.supervisor.runtime.decoding import decode
@@ -17,7 +18,7 @@ _TOOLS = (
 _OWN: dict[str, tuple[type[Any], Callable[[Page, Any], Awaitable[object]]]] = {
     "decide": (deciding.Decide, deciding.decide),
     "older_activity": (activity.Older, activity.older),
-    "find_databases": (databases.FindDatabases, databases.find_databases),
+    "find_databases": (ListDatabases, databases.find_databases),
 }
 
 

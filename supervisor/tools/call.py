@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
+import trio
 
 from keepline.protocol.errors import ErrorCode, ToolError
 from keepline.protocol.messages import JobLimits
@@ -12,7 +13,10 @@ from keepline.protocol.paths import PathScope
 from keepline.supervisor.access.audit import Decision
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.core import Core
+from keepline.supervisor.runtime.fifo_lock import FifoLock
+from keepline.supervisor.runtime.threads import in_own_thread
 
+_SEEKING_S = 10
 _YES_FORM = {
     "type": "object",
     "properties": {"confirm": {"type": "boolean", "title": "Yes, go ahead"}},
@@ -95,6 +99,7 @@ class Call:
         return replace(self, client=Client())
 
     async def path_scope(self, paths: Sequence[str]) -> PathScope:
+        """The first of `paths` is the database, and the scope starts at the root that holds it."""
         scope = self.caller.paths
         if self.caller.needs_client_roots(paths) and self.client.offers("roots"):
             scope = self.caller.paths_with(await self.client.roots())
@@ -104,7 +109,18 @@ class Call:
             if "client" in self.caller.root_limits and not self.client.offers("roots"):
                 raise MissingCapability("denied", message, "roots")
             raise ToolError("denied", message)
+        if scope.is_sought(paths[0]) or self.share in self.core.seeking_turns:
+            scope = await self._seek(scope, paths[0])
         return scope if self.may_create else msgspec.structs.replace(scope, may_create=False)
+
+    async def _seek(self, scope: PathScope, path: str) -> PathScope:
+        """Settled here, as the audit log, a question and the file's queue all name it. Later calls wait their turn."""
+        with trio.move_on_after(_SEEKING_S):
+            async with self.core.seeking_turns.setdefault(self.share, FifoLock()):
+                return await in_own_thread(scope.seeking, path) if scope.is_sought(path) else scope
+        if scope.is_sought(path):
+            raise ToolError("timeout", f"a root did not answer when {path} was looked for; give an absolute path")
+        return scope
 
     def limits(self, timeout_s: float, paths: PathScope | None = None) -> JobLimits:
         keys = self.core.config.keys

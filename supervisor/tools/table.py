@@ -6,6 +6,7 @@ from typing import Any
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.connecting import connect, list_devices
 from keepline.supervisor.tools.databases import read_database, write_database
+from keepline.supervisor.tools.finding import list_databases
 from keepline.supervisor.tools.fleet import fleet_run, fleet_stop
 from keepline.supervisor.tools.history import history
 from keepline.supervisor.tools.reading import read
@@ -33,6 +34,7 @@ FUNCTIONS: dict[str, Callable[[Call, Any], Awaitable[object]]] = {
     "sqlite_delete": write_database,
     "sqlite_undo": write_database,
     "sqlite_list_tables": read_database,
+    "sqlite_databases": list_databases,
     "sqlite_describe_table": read_database,
     "sqlite_meta": read_database,
     "sqlite_import": write_database,

@@ -105,6 +105,7 @@ async def test_every_tool_works_and_matches_its_output_schema(home, device, revi
         ("sqlite_undo", database | {"limit": 1}, "writes", [{"tool": "sqlite_delete"}]),
         ("sqlite_export", table | {"file": "t.csv"}, "rows", 2),
         ("sqlite_import", database | {"file": "t.csv", "table": "u"}, "inserted", 2),
+        ("sqlite_databases", {}, "databases", [{"db_path": str(home.folder / database["db_path"])}]),
         ("sqlite_list_tables", database | {"detail": True}, "tables", ["t", "u"]),
         ("sqlite_describe_table", table | {"sample_rows": 1}, "columns", [{"name": "id"}, {"name": "x"}]),
         ("sqlite_meta", database | {"command": ".indexes"}, "indexes", [{"table": "t"}]),

@@ -97,3 +97,15 @@ def test_a_root_the_working_folder_and_the_shared_folder_open_what_is_in_them(me
         assert verdict(scope, "~/.app/a.csv") == f"{app}/a.csv"
         assert verdict(scope, "~/.app/out/a.csv") == f"{me}/work/a.csv"
         assert verdict(scope, "~/.ssh/key") == "denied"
+
+
+def test_a_relative_database_is_the_first_that_exists_and_is_allowed(tmp_path):
+    for file in ("a/both.db", "b/both.db", "shut/late.db", "c/late.db", "shut/only.db"):
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).touch()
+    a, shut, b, c = (str(tmp_path / name) for name in ("a", "shut", "b", "c"))
+    scope = PathScope(a, ((a, b, c), (a, shut, b, c)), other_bases=(shut, b, c))
+    for name, root in {"both.db": a, "late.db": c, "only.db": a, "new.db": a}.items():
+        assert scope.resolve_database(name) == scope.seeking(name).locate(name) == f"{root}/{name}"
+    assert scope.seeking("late.db").resolve_database("both.db") == f"{a}/both.db"
+    assert scope.resolve("late.db") == f"{a}/late.db"

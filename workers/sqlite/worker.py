@@ -9,12 +9,14 @@ import msgspec
 
 from keepline.protocol import sqlite as tools
 from keepline.protocol.errors import ToolError
+from keepline.protocol.finding import FindDatabases
 from keepline.protocol.messages import JobLimits
 from keepline.protocol.writes import UndoBounds
 from keepline.workers.jobs import Handlers, Job, serve_jobs
 from keepline.workers.pipe import Pipe, encoded
 from keepline.workers.sqlite import handles, meta, overview, query, schema, scripts, tables
 from keepline.workers.sqlite.files.handlers import HANDLERS as FILE_HANDLERS
+from keepline.workers.sqlite.finding import find_databases
 from keepline.workers.sqlite.rawtext import lenient
 from keepline.workers.sqlite.writes.sweeping import sweep
 from keepline.workers.sqlite.writes.undo import undo
@@ -22,6 +24,7 @@ from keepline.workers.sqlite.writes.undo import undo
 _Handler = Callable[[Any, Job], object]
 
 _READS: Handlers = {
+    FindDatabases: find_databases,
     tools.ListTables: overview.list_tables,
     tools.DescribeTable: schema.describe_table,
     tools.MetaCommand: meta.meta_command,

@@ -16,12 +16,15 @@ export function databasesView(parameters, signal) {
 
   function showFiles() {
     if (!found) return;
-    const item = (file) => entry(file.name, bytes(file.bytes), file.path === path, () => choose(file.path), file.path);
-    const lack = found.roots ? t("noFiles", found.roots.join(", ")) : t("noRoots");
+    const item = ({ db_path: file, bytes: size, description }) => {
+      const title = description ? `${file}\n${description}` : file;
+      return entry(fromRoot(file, found.folders), bytes(size), file === path, () => choose(file), title);
+    };
+    const lack = found.folders.length ? t("noFiles", found.folders.join(", ")) : t("noRoots");
     patch(
       files,
-      found.files.length ? el("ul.entries", found.files.map(item)) : empty(lack),
-      found.is_partial && empty(t("someFiles")),
+      found.databases.length ? el("ul.entries", found.databases.map(item)) : empty(lack),
+      found.truncated && empty(t("someFiles")),
     );
   }
   function choose(chosen) {
@@ -82,6 +85,12 @@ export function databasesView(parameters, signal) {
     heading(t("databases"), el("span.soft", t("databasesNote"))),
     el("div.databases", el("div.pane", filesCard, tablesCard), pane),
   ];
+}
+
+// With several roots, the name starts with that of its root.
+function fromRoot(file, roots) {
+  const root = roots.find((folder) => file.startsWith(`${folder}/`));
+  return root ? file.slice((roots.length > 1 ? root.lastIndexOf("/") : root.length) + 1) : file;
 }
 
 function entry(name, note, isCurrent, onclick, title = name) {

@@ -167,7 +167,7 @@ export default {
   databasePath: "Path of a database",
   open: "Open",
   noRoots: "No roots are set (sqlite.roots), so there is no folder to list. Type a path.",
-  noFiles: (roots) => `No database was found within the roots (${roots || "none"}).`,
+  noFiles: (roots) => `No database was found within the roots (${roots}).`,
   someFiles: "The roots hold too much to list in full. Type the path of any that is missing.",
   chooseDatabase: "Choose a database to see its tables.",
   chooseTable: "Choose a table, or write a query.",

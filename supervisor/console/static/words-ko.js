@@ -167,7 +167,7 @@ export default {
   databasePath: "데이터베이스 경로",
   open: "열기",
   noRoots: "루트(sqlite.roots)가 설정되지 않아 나열할 폴더가 없습니다. 경로를 입력하세요.",
-  noFiles: (roots) => `루트(${roots || "없음"}) 안에서 데이터베이스를 찾지 못했습니다.`,
+  noFiles: (roots) => `루트(${roots}) 안에서 데이터베이스를 찾지 못했습니다.`,
   someFiles: "루트에 파일이 너무 많아 일부만 나열했습니다. 목록에 없으면 경로를 입력하세요.",
   chooseDatabase: "데이터베이스를 고르면 테이블이 나타납니다.",
   chooseTable: "테이블을 고르거나 쿼리를 작성하세요.",

@@ -33,6 +33,7 @@ def test_one_root_needs_no_brackets(load, tmp_path):
         ("[telnet]\nbufer_bytes = 1", 'unknown key "telnet.bufer_bytes"; did you mean "buffer_bytes"?'),
         (CLEAN.encode("utf-16"), "line 1 is not UTF-8, as TOML must be; save the file as UTF-8"),
         (f"\n\n{CLEAN}".encode("cp949"), "line 3 is not UTF-8"),
+        ('[sqlite.databases]\nshop.db = "Orders"', "a path in quotes"),
         ("[sqllite]", 'did you mean "sqlite"?'),
         ("[telnet]\nbuffer_bytes = 1", "telnet.buffer_bytes: expected an integer >= 4096"),
         ('[telnet]\nallow_hosts = ["10.0.0.0/99"]', "10.0.0.0/99"),

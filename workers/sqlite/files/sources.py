@@ -29,7 +29,7 @@ def open_source(call: Import, job: Job, notes: list[str]) -> Iterator["Source"]:
     if not call.file:
         yield Source(io.BytesIO((call.content or "").encode()), call, job, notes)
         return
-    path = (job.limits.paths or PathScope(os.getcwd())).resolve(call.file)
+    path = (job.limits.paths or PathScope(os.getcwd())).seeking(call.file).resolve(call.file)
     # Closing a file drops this process's locks on it, and the file may be a database that is kept open.
     handles.close_idle(0)
     with open_regular(path) as file:
