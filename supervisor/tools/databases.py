@@ -25,6 +25,9 @@ _SHOWN_ITEMS = {"rows": 10, "statements": 2000}
 
 async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
     paths = await _scope(call, request)
+    is_inline = isinstance(request, Export) and request.file is None
+    if is_inline and not call.caller.may_call("sqlite_query", is_read_only=True):
+        raise ToolError("denied", "this role lacks sqlite_query, so no rows are returned to it; give file")
     if isinstance(request, Export) and request.file and request.overwrite and call.caller.confirm_rows is not None:
         # An export over a database destroys more than any DROP.
         await call.confirm(_question(call, request, {"replaces": printable(paths.locate(request.file))}))

@@ -58,3 +58,12 @@ def test_what_is_no_file_name_is_a_bad_path_in_every_argument(mcp, tmp_path, pat
         ("sqlite_export", {"db_path": path, "file": str(tmp_path / "b.csv"), "sql": "SELECT 1"}),
     ]
     assert [mcp.error(tool, **arguments)["code"] for tool, arguments in calls] == ["bad_path"] * len(calls)
+
+
+def test_an_export_comes_inline_only_to_a_role_that_may_read_rows(home):
+    admin = home.launch(config='[roles.backup]\ntools = ["sqlite_export"]')
+    admin.call("sqlite_execute", db_path="a.db", sql="CREATE TABLE t(x); INSERT INTO t VALUES (1)")
+    assert admin.call("sqlite_export", db_path="a.db", table="t") == {"content": "x\r\n1\r\n", "rows": 1, "bytes": 6}
+    backup = home.launch("--role", "backup")
+    assert backup.error("sqlite_export", db_path="a.db", table="t")["code"] == "denied"
+    assert backup.call("sqlite_export", db_path="a.db", table="t", file="t.csv")["rows"] == 1

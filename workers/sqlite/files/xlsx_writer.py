@@ -40,13 +40,13 @@ _STYLES = (
     '<font><b/><sz val="11"/><name val="Calibri"/></font></fonts><fills count="2">'
     '<fill><patternFill patternType="none"/></fill><fill><patternFill patternType="gray125"/></fill></fills>'
     '<borders count="1"><border/></borders><cellStyleXfs count="1"><xf/></cellStyleXfs>'
-    '<cellXfs count="4"><xf xfId="0" applyAlignment="1"><alignment vertical="top"/></xf>'
+    '<cellXfs count="5"><xf xfId="0"/><xf xfId="0" applyAlignment="1"><alignment vertical="top"/></xf>'
     '<xf xfId="0" fontId="1" applyFont="1" applyAlignment="1"><alignment vertical="top" wrapText="1"/></xf>'
     '<xf xfId="0" applyAlignment="1"><alignment vertical="top" wrapText="1"/></xf>'
     '<xf xfId="0" numFmtId="1" applyNumberFormat="1" applyAlignment="1"><alignment vertical="top"/></xf></cellXfs>'
     '<cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles></styleSheet>'
 )
-_HEADER, _WRAPPED, _ALL_DIGITS = ' s="1"', ' s="2"', ' s="3"'  # places in cellXfs
+_PLAIN, _HEADER, _WRAPPED, _ALL_DIGITS = "1234"  # places in cellXfs; LibreOffice ignores the alignment at place 0
 _PROPERTIES = (
     f'<cp:coreProperties xmlns:cp="{_SCHEMAS}/package/2006/metadata/core-properties" '
     f'xmlns:dc="http://purl.org/dc/elements/1.1/"><dc:creator>{APPLICATION}</dc:creator>'
@@ -120,12 +120,12 @@ class _Sheet:
     def _cell(self, place: int, value: SqlValue) -> str:
         reference = f"{self.letters[place]}{self.rows}"
         if (type(value) is int and abs(value) < 10**15) or (type(value) is float and math.isfinite(value)):
-            width, style = len(digits := repr(value)), ""
+            width, style = len(digits := repr(value)), _PLAIN
             if width > _GENERAL_DIGITS:
-                width, style = (width, _ALL_DIGITS) if type(value) is int else (_GENERAL_DIGITS, "")
+                width, style = (width, _ALL_DIGITS) if type(value) is int else (_GENERAL_DIGITS, _PLAIN)
             if width > self._widths[place]:
                 self._widths[place] = width
-            return f'<c r="{reference}"{style}><v>{digits}</v></c>'
+            return f'<c r="{reference}" s="{style}"><v>{digits}</v></c>'
         if type(value) is int:
             self._notes.add("integers of more than 15 digits are text cells, since a spreadsheet would round them")
         text = as_text(value, self._notes)
@@ -136,9 +136,9 @@ class _Sheet:
         width = max(map(_width, text.split("\n"))) if has_lines else _width(text)
         if width > self._widths[place]:
             self._widths[place] = min(width, _WIDEST)
-        style = _HEADER if self.rows == 1 else _WRAPPED if has_lines or width > _WIDEST else ""
+        style = _HEADER if self.rows == 1 else _WRAPPED if has_lines or width > _WIDEST else _PLAIN
         text = _NOT_XML.sub(_coded, escape(text, quote=False)).replace("\r", "&#13;")
-        return f'<c r="{reference}"{style} t="inlineStr"><is><t xml:space="preserve">{text}</t></is></c>'
+        return f'<c r="{reference}" s="{style}" t="inlineStr"><is><t xml:space="preserve">{text}</t></is></c>'
 
 
 def _width(line: str) -> int:
