@@ -70,7 +70,8 @@ class _OpenFile:
         return self._file.read(amount)
 
     def xWrite(self, data: bytes, offset: int) -> None:
-        self._file.seek(offset)
+        if self._file.tell() != offset:  # a seek empties the buffer, and most pages come in order
+            self._file.seek(offset)
         self._file.write(data)
 
     def xTruncate(self, size: int) -> None:

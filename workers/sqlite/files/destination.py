@@ -60,7 +60,7 @@ def appearing(path: str, sources: list[str], overwrite: bool, job: Job) -> Itera
             stack.callback(os.close, directory)
             stack.callback(_remove, spare, directory)
             descriptor, source = _create(spare, directory)
-            file = stack.enter_context(open(descriptor, "w+b"))
+            file = stack.enter_context(open(descriptor, "w+b", buffering=1 << 17))
             with contextlib.suppress(OSError):  # this file system has no permissions
                 os.fchmod(descriptor, _mode_for(path, sources, os.fstat(descriptor).st_gid))
             yield file
