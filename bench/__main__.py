@@ -23,6 +23,7 @@ SECTIONS = [
     "startup",
     "growth",
     "files",
+    "undo",
     "fleet",
     "soak",
     "daemon",
@@ -53,6 +54,8 @@ TARGETS = {
     **{f"bystander.{name}.wait_ms": ("<=", 100) for name in TRIGGERS},
     "fleet.fleet_1000_s": ("<=", 20),
     "soak.soak_grep_mb_per_s": (">=", 50),
+    "undo.one_row_ratio": ("<=", 1.5),
+    "undo.import_ratio": ("<=", 1.1),
     "files.import_peak_mb": ("<=", 100),
     "files.import_speedup": (">=", 3),
 }

@@ -37,6 +37,7 @@ _ROWS = [
     Tool("sqlite_execute", "Execute SQL", "alters", sqlite.Execute, sqlite.ExecuteResult),
     Tool("sqlite_transaction", "Run a transaction", "alters", sqlite.Transaction, sqlite.TransactionResult),
     Tool("sqlite_create_table", "Create a table", "adds", sqlite.CreateTable, sqlite.CreateTableResult),
+    Tool("sqlite_alter_table", "Alter a table", "alters", sqlite.AlterTable, sqlite.AlterTableResult),
     Tool("sqlite_insert", "Insert rows", "alters", sqlite.Insert, sqlite.InsertResult),
     Tool("sqlite_update", "Update rows", "alters", sqlite.Update, sqlite.ChangeResult),
     Tool("sqlite_delete", "Delete rows", "alters", sqlite.Delete, sqlite.ChangeResult),

@@ -1,6 +1,6 @@
 """The arguments and results of the SQLite tools. Import and export have a module of their own."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -181,6 +181,48 @@ class CreateTableResult(WriteResult, kw_only=True):
     table: str
     sql: str
     existed: bool = False
+
+
+class AlterTable(WriteCall, kw_only=True):
+    """Change a table's columns: their types, names, order, keys, NOT NULL and defaults, or drop some.
+
+    Rows, children, indexes, triggers, views, CHECKs and collations are kept, or the call is refused. Name every
+    column as it is now. To add a column or rename the table, use ALTER TABLE in sqlite_execute.
+    """
+
+    BY_COLUMN: ClassVar = (
+        "types",
+        "rename",
+        "drop",
+        "order",
+        "primary_key",
+        "not_null",
+        "unique",
+        "defaults",
+        "references",
+    )
+
+    table: TableName
+    types: Annotated[dict[str, str] | None, Meta(description='New types: {"age": "INTEGER"}.')] = None
+    rename: Annotated[dict[str, str] | None, Meta(description='New names: {"old": "new"}.')] = None
+    drop: Annotated[list[str] | None, Meta(description="Columns to remove, with their values.")] = None
+    order: Annotated[list[str] | None, Meta(description="Columns to put first, in this order.")] = None
+    primary_key: Annotated[list[str] | None, Meta(description="The columns of the new primary key.")] = None
+    not_null: Annotated[dict[str, bool] | None, Meta(description="Whether each of these refuses NULL.")] = None
+    unique: Annotated[dict[str, bool] | None, Meta(description="Whether each of these refuses repeats.")] = None
+    defaults: Annotated[dict[str, Any] | None, Meta(description="New defaults; null removes one.")] = None
+    references: Annotated[
+        dict[str, str] | None, Meta(description='Foreign keys: {"user_id": "users(id)"}; "" removes one.')
+    ] = None
+
+    def __post_init__(self) -> None:
+        if not any(getattr(self, name) for name in self.BY_COLUMN):
+            raise ValueError(f"give at least one of {', '.join(self.BY_COLUMN)}")
+
+
+class AlterTableResult(WriteResult, kw_only=True):
+    table: str
+    sql: str
 
 
 class Insert(ChangeCall, kw_only=True):

@@ -9,7 +9,7 @@ import msgspec
 from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export, Import
 from keepline.protocol.paths import PathScope
-from keepline.protocol.sqlite import DatabaseCall, Insert, Transaction, Undo, Update
+from keepline.protocol.sqlite import AlterTable, DatabaseCall, Insert, Transaction, Undo, Update
 from keepline.protocol.writes import Consequences, UndoLimits
 from keepline.supervisor.processes.backlog import Job
 from keepline.supervisor.processes.writes import write_in_turn
@@ -85,6 +85,8 @@ def _in_words(request: DatabaseCall) -> str | None:
     parts += [f"attach {path} as {name}" for name, path in _attached(request).items()]
     if isinstance(request, Update):
         parts.insert(1, f"set {', '.join(request.values)}")
+    if isinstance(request, AlterTable):
+        parts += [f"{name} {', '.join(columns)}" for name in request.BY_COLUMN if (columns := getattr(request, name))]
     if isinstance(request, Insert):
         parts.append(f"{len(request.rows)} rows")
     if isinstance(request, Import) and request.content:

@@ -29,6 +29,7 @@ FUNCTIONS: dict[str, Callable[[Call, Any], Awaitable[object]]] = {
     "sqlite_execute": write_database,
     "sqlite_transaction": write_database,
     "sqlite_create_table": write_database,
+    "sqlite_alter_table": write_database,
     "sqlite_insert": write_database,
     "sqlite_update": write_database,
     "sqlite_delete": write_database,

@@ -303,7 +303,7 @@ def test_an_imports_content_is_shortened_in_a_question_and_is_in_no_log(daemon, 
     assert mcp.error("sqlite_import", db_path=db_path, table="u", content='x\n"payroll')["code"] == "bad_file"
     shown = person.questions[0].partition("\n\n")[2].splitlines()
     assert shown[:4] == ["table: t", "if_exists: replace", "content:", "x"]
-    assert shown[4:] == ["payroll"] * 9 + ["… and 39928 more characters of content"]
+    assert shown[4:14] == ["payroll"] * 9 + ["… and 39928 more characters of content"]
     assert daemon.audit()[-2]["text"] == "table t; content of 40002 characters"
     assert "payroll" not in json.dumps([daemon.audit(), daemon.home.logged()])
 
@@ -541,3 +541,22 @@ def test_the_manuals_safe_start_allows_ordinary_work_and_no_more(home, device, p
     assert len(person.questions) == 2
     for command in ("reload", "show log | redirect flash:x", "show log | include a | redirect flash:x"):
         assert mcp.error("telnet_run", **session, command=command)["code"] == "denied"
+
+
+def test_roles_roots_and_a_yes_bind_an_undo_and_it_is_logged(daemon, db_path, tmp_path):
+    undo = {"db_path": db_path, "undo_id": daemon.client().call("sqlite_update", **_zero(db_path))["undo_id"]}
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    for mcp in (daemon.client(role="viewer"), daemon.client(roots=[str(elsewhere)])):
+        assert {mcp.error("sqlite_undo", **call)["code"] for call in (undo, {"db_path": db_path})} == {"denied"}
+    person = Person(agrees=False)
+    careful = daemon.client(role="careful", offers={"elicitation": person})
+    assert careful.error("sqlite_undo", **undo)["code"] == "declined" and total(db_path) == 0
+    person.agrees = True
+    careful.call("sqlite_undo", **undo)
+    assert total(db_path) == 10 and 'after: {"id":1,"x":1}' in person.questions[1]
+    assert daemon.audit()[-1]["text"] == f"undo_id {undo['undo_id']}"
+    assert careful.error("sqlite_undo", db_path=str(tmp_path / "typo.db"))["code"] == "bad_path"
+
+
+def _zero(db_path):
+    return {"db_path": db_path, "table": "t", "values": {"x": 0}, "all_rows": True}

@@ -103,6 +103,7 @@ async def test_every_tool_works_and_matches_its_output_schema(home, device, revi
         ("sqlite_transaction", database | {"statements": [{"sql": "UPDATE t SET x = 0"}]}, "changes", 3),
         ("sqlite_delete", table | {"where": "id = 1"}, "changes", 1),
         ("sqlite_undo", database | {"limit": 1}, "writes", [{"tool": "sqlite_delete"}]),
+        ("sqlite_alter_table", table | {"not_null": {"x": True}}, "table", "t"),
         ("sqlite_export", table | {"file": "t.csv"}, "rows", 2),
         ("sqlite_import", database | {"file": "t.csv", "table": "u"}, "inserted", 2),
         ("sqlite_databases", {}, "databases", [{"db_path": str(home.folder / database["db_path"])}]),

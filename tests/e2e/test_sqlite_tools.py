@@ -2,6 +2,8 @@
 
 import jsonschema
 
+from support.waiting import eventually
+
 FOREVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
 
 
@@ -55,3 +57,13 @@ def test_many_writers_and_readers_all_succeed_beside_an_endless_query(mcp, tmp_p
         assert not endless.done()
     finally:
         mcp.cancel(endless)
+
+
+def test_two_names_for_one_file_share_its_queue(mcp, tmp_path):
+    (link := tmp_path / "link.db").symlink_to(path := tmp_path / "test.db")
+    mcp.call("sqlite_execute", db_path=str(path), sql="CREATE TABLE t(n)")
+    endless = mcp.start("sqlite_execute", db_path=str(link), sql=f"INSERT INTO t {FOREVER}", timeout_s=600)
+    eventually(lambda: any(worker.get("running_s", 0) > 0.1 for worker in mcp.call("server_status")["sqlite_workers"]))
+    error = mcp.error("sqlite_execute", db_path=str(path), sql="INSERT INTO t VALUES (1)", timeout_s=0.3)
+    mcp.cancel(endless)
+    assert error["code"] == "timeout" and "earlier writes to this file" in error["message"]

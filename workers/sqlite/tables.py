@@ -53,29 +53,32 @@ def _stored_sql(database: Database, table: str) -> str | None:
 
 
 def _definition(database: Database, table: str, column: NewColumn, is_sole_key: bool) -> str:
-    declared = (column.type or "").strip()
-    if declared and not _TYPE.fullmatch(declared):
-        message = f'{declared!r:.80} is not a type name, in column "{column.name}"; for more, use sqlite_execute'
-        raise ToolError("invalid_argument", message)
     clauses = [
         quote(column.name),
-        declared,
+        type_name(column.type or "", column.name),
         "PRIMARY KEY" * (column.primary_key and is_sole_key),
         "NOT NULL" * column.not_null,
         "UNIQUE" * column.unique,
-        "" if column.default is None else f"DEFAULT {_literal(from_json(column.default))}",
-        f"REFERENCES {_parent(database, table, column.references)}" if column.references else "",
+        "" if column.default is None else f"DEFAULT {literal(from_json(column.default))}",
+        f"REFERENCES {parent_of(database, table, column.references)}" if column.references else "",
     ]
     return " ".join(filter(None, clauses))
 
 
-def _literal(value: SqlValue) -> str:
+def type_name(given: str, column: str) -> str:
+    if (declared := given.strip()) and not _TYPE.fullmatch(declared):
+        message = f'{declared!r:.80} is not a type name, in column "{column}"; for more, use sqlite_execute'
+        raise ToolError("invalid_argument", message)
+    return declared
+
+
+def literal(value: SqlValue) -> str:
     if isinstance(value, str) and (isinstance(value, RawText) or "\0" in value):
         return f"(CAST({apsw.format_sql_value(RawText(value).data)} AS TEXT))"
     return value.upper() if isinstance(value, str) and value.upper() in _CLOCKS else apsw.format_sql_value(value)
 
 
-def _parent(database: Database, table: str, reference: str) -> str:
+def parent_of(database: Database, table: str, reference: str) -> str:
     parts = _PARENT_AND_COLUMN.fullmatch(reference)
     if not parts or reference == table or _stored_sql(database, reference):  # a table's name may be any text
         return quote(reference)

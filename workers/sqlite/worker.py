@@ -15,6 +15,7 @@ from keepline.protocol.writes import UndoBounds
 from keepline.workers.jobs import Handlers, Job, serve_jobs
 from keepline.workers.pipe import Pipe, encoded
 from keepline.workers.sqlite import handles, meta, overview, query, schema, scripts, tables
+from keepline.workers.sqlite.alter.altering import alter_table
 from keepline.workers.sqlite.files.handlers import HANDLERS as FILE_HANDLERS
 from keepline.workers.sqlite.finding import find_databases
 from keepline.workers.sqlite.rawtext import lenient
@@ -35,6 +36,7 @@ _SELF_LIMITING: Handlers = {
     tools.Execute: scripts.execute,
     tools.Transaction: scripts.run_transaction,
     tools.CreateTable: tables.create_table,
+    tools.AlterTable: alter_table,
     tools.Insert: tables.insert,
     tools.Update: tables.update,
     tools.Delete: tables.delete,

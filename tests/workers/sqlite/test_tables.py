@@ -80,3 +80,29 @@ def test_a_conditions_parameters_never_mix_with_the_new_values(users, arguments)
 def test_where_is_one_sound_condition(users, where):
     assert users.error("Delete", table="users", where=where)["code"] in ("invalid_argument", "no_such_column")
     assert users.rows("SELECT count(*) FROM users") == [[3]]
+
+
+@pytest.mark.parametrize(
+    ("schema", "row", "rows"),
+    [
+        ("t(id INTEGER PRIMARY KEY, a UNIQUE, b NOT NULL)", {"id": 8, "a": "x", "b": 2}, [[1, "x", 2]]),
+        ("t(id TEXT PRIMARY KEY, a, b NOT NULL) WITHOUT ROWID", {"id": 1, "a": "y"}, [["1", "y", 1]]),
+        ("t(id, a, b, UNIQUE (a COLLATE NOCASE))", {"a": "X", "b": 2}, [[1, "X", 2]]),
+        ("t(id PRIMARY KEY, a, b); CREATE UNIQUE INDEX i ON t(lower(a))", {"id": 8, "a": "X"}, [[1, "X", 1]]),
+        ("t(id, a, b, UNIQUE (a, b))", {"id": 8, "a": "x", "b": 1}, [[8, "x", 1]]),
+    ],
+)
+def test_an_upsert_changes_only_what_it_is_given_and_never_the_key(db, schema, row, rows):
+    db.run(f"CREATE TABLE {schema}; INSERT INTO t VALUES (1, 'x', 1)")
+    result = db("Insert", table="t", rows=[row], on_conflict="update")
+    assert (result["inserted"], result["updated"], db.rows("SELECT * FROM t")) == (0, 1, rows)
+
+
+def test_an_upsert_keeps_a_text_tables_other_columns_and_deletes_nothing_through_a_view(users):
+    users.run("""CREATE VIRTUAL TABLE f USING fts5(a, b); INSERT INTO f VALUES ('x', 'y');
+                 CREATE VIEW v AS SELECT id, name FROM users; CREATE TRIGGER i INSTEAD OF INSERT ON v
+                 BEGIN INSERT INTO users(id, name) VALUES (new.id, new.name); END""")
+    result = users("Insert", table="f", rows=[{"rowid": 1, "a": "z"}, {"a": "new"}], on_conflict="update")
+    assert (result["inserted"], result["updated"], users.rows("SELECT * FROM f('y')")) == (1, 1, [["z", "y"]])
+    assert "view" in users.error("Insert", table="v", rows=[{"id": 1, "name": "z"}], on_conflict="update")["message"]
+    assert users.rows("SELECT count(*) FROM posts") == [[2]]

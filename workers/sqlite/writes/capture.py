@@ -93,7 +93,7 @@ class Capture:
 
     @property
     def has_changes(self) -> bool:
-        return bool(self.latest or self.effects.counts or self.effects.dropped or self.inverses)
+        return bool(self.latest or self.effects.counts or self.effects.dropped or self.inverses or self.obstacle)
 
     def has_just_inserted(self, rowid: int) -> bool:
         return any(counts.inserted and touched.last_rowid == rowid != 0 for counts, touched in self.latest.values())

@@ -62,7 +62,8 @@ class Difference:
     @property
     def is_empty(self) -> bool:
         is_same_schema = self._old is self._new or self._old.objects == self._new.objects
-        return is_same_schema and not self._capture.has_changes and self._start[1:] == self._end[1:]
+        indexes = (table for table in map(self._new.table, self._capture.touched) if table and is_text_index(table.sql))
+        return is_same_schema and not (self._capture.has_changes or any(indexes)) and self._start[1:] == self._end[1:]
 
     def remade(self, kind: str, place: Place) -> bool:
         """Whether something that was dropped is there again as it was. A table's rows are not."""

@@ -123,12 +123,7 @@ class Recorder:
             self.cannot_undo(self._reason)
 
     def cannot_undo(self, reason: str) -> None:
-        """Some part of the call."""
         self.not_undoable = self.not_undoable or readable(reason)
-
-    def give_up(self, reason: str) -> None:
-        """All of the call."""
-        self._reason = reason
 
     def committed(self) -> None:
         """Nothing may fail from here on."""

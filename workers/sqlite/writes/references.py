@@ -2,26 +2,31 @@
 
 import contextlib
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
 import apsw
 
 from keepline.protocol.errors import ToolError
-from keepline.workers.sqlite.lexer import folded, quote
+from keepline.workers.sqlite.connections import Database
+from keepline.workers.sqlite.lexer import folded, quote, unquote, words
 from keepline.workers.sqlite.rawtext import RawText, readable
 from keepline.workers.sqlite.writes.capture import Capture, Touched
 from keepline.workers.sqlite.writes.catalog import Catalog
+from keepline.workers.sqlite.writes.effects import Counts
 from keepline.workers.sqlite.writes.record import NotUndoable
 from keepline.workers.sqlite.writes.rows import Rows
 
 _ROWS_TRIED = 1000
 
 
-def refused_statement(connection: apsw.Connection, capture: Capture) -> ToolError:
+def refused_statement(database: Database, capture: Capture) -> ToolError:
     """SQLite has put the statement's rows back, and the capture has yet to forget them."""
-    catalog = Catalog(connection)
+    catalog = Catalog(connection := database.connection)
     referring, lacking = [], []
-    for (schema, name), (counts, touched) in capture.latest.items():
+    # An INSERT of one row fails before the hook sees it.
+    into = (unquote(name) for word, name in pairwise(words(database.sql[:1000])) if word.upper() == "INTO")
+    latest = {("main", name): (Counts(inserted=1), Touched()) for name in islice(into, 1)} | capture.latest
+    for (schema, name), (counts, touched) in latest.items():
         with contextlib.suppress(NotUndoable, apsw.SQLError):
             if schema == "main" and (table := catalog.table(name)):
                 rows = Rows(connection, catalog, table)
@@ -32,7 +37,7 @@ def refused_statement(connection: apsw.Connection, capture: Capture) -> ToolErro
                     parents = " or ".join(dict.fromkeys(key.parent for key in rows.foreign_keys))
                     lacking.append(f"a row of {name} would have no parent in {parents}")
     ways_out = ["delete or change those rows first"] * bool(referring) + ["add the parent first"] * bool(lacking)
-    cause = ", or ".join(referring + lacking) or "a row would have no parent"
+    cause = ", or ".join(dict.fromkeys(referring + lacking)) or "a row would have no parent"
     return _refusal(f"{cause}; {', or '.join(ways_out) or 'add parents first, and remove them last'}")
 
 

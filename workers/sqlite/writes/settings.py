@@ -42,7 +42,6 @@ class Settings:
             return None
         elif pragma.opens_schema:  # which is how a dump restores virtual tables
             connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 0)
-            self._write.recorder.give_up("with writable_schema, anything may have changed")
         elif pragma.name == "journal_mode":
             self._change_journal_mode(pragma.sql)
             if (mode := connection.pragma("journal_mode", schema=pragma.schema)) != (pragma.value or "").lower():

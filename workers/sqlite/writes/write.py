@@ -50,7 +50,7 @@ class Write:
             self._start = read_start(self._connection, self.recorder.catalog)
             self.recorder.begin(self._start.catalog)
         self.capture = Capture(self._connection, self.recorder.room)
-        self.database.explain_foreign_key = lambda: references.refused_statement(self._connection, self.capture)
+        self.database.explain_foreign_key = lambda: references.refused_statement(self.database, self.capture)
         self.is_open = True
 
     def run_ddl(self, sql: str, values: Bindings | None = None) -> None:
@@ -85,6 +85,8 @@ class Write:
             if connection.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0]:
                 raise references.refused_commit(connection)
             self.check_size()
+            if not connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, -1):
+                self.capture.obstacle = "under writable_schema, anything may have changed"
             with database.snapshot() as snapshot:
                 difference = Difference(connection, self.capture, self._start, snapshot)
                 effects = self.capture.effects
