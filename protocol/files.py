@@ -6,7 +6,15 @@ from msgspec import Meta
 
 from keepline.protocol.charsets import codec_name
 from keepline.protocol.fields import Arguments, Result
-from keepline.protocol.sqlite import Attach, DatabaseCall, DatabaseResult, WriteCall, WriteResult, check_attach
+from keepline.protocol.sqlite import (
+    Attach,
+    DatabaseCall,
+    DatabaseResult,
+    OnConflict,
+    WriteCall,
+    WriteResult,
+    check_attach,
+)
 
 ImportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx"]
 ExportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx", "sqlite"]
@@ -36,6 +44,11 @@ class Import(WriteCall, kw_only=True):
     if_exists: Annotated[
         Literal["fail", "append", "replace"],
         Meta(description="What to do if the table exists. append matches columns by name."),
+    ] = "fail"
+    primary_key: Annotated[list[str] | None, Meta(description="The columns of a new table's primary key.")] = None
+    on_conflict: Annotated[
+        OnConflict,
+        Meta(description="When a row's key or unique value exists: fail, skip that row, or update the existing one."),
     ] = "fail"
     sheet: Annotated[str | None, Meta(description="xlsx: the sheet's name. By default, the first with a table.")] = None
     key: Annotated[
@@ -92,6 +105,7 @@ class ImportedColumn(Result):
 class ImportResult(WriteResult, kw_only=True):
     table: str
     inserted: int
+    updated: int | None = None
     columns: list[ImportedColumn]
     notes: list[str]
 

@@ -17,7 +17,7 @@ from keepline.supervisor.runtime.logs import printable
 from keepline.supervisor.tools.call import Call
 
 _SHOWN_CHARACTERS = 20_000
-_SHOWN_CONTENT = 1000
+_SHOWN_CONTENT = 500
 _LISTED_CHARACTERS = 200
 _SHOWN_TABLES = 20
 _SHOWN_ITEMS = {"rows": 10, "statements": 2000}
@@ -100,11 +100,6 @@ def _question(call: Call, request: DatabaseCall, dry_run: dict[str, object]) -> 
         if len(items := getattr(request, name, ())) > most:
             request = msgspec.structs.replace(request, **{name: items[:most]})
             left_out = f"\n… and {len(items) - most} more {name}"
-    if isinstance(request, Import) and request.content:
-        start = "".join(request.content[:_SHOWN_CONTENT].splitlines(keepends=True)[: _SHOWN_ITEMS["rows"]])
-        if more := len(request.content) - len(start):
-            left_out = f"\n… and {more} more characters of content"
-        request = msgspec.structs.replace(request, content=start)
     shown = "\n".join(_spelled_out(msgspec.to_builtins(request)))
     if len(shown) > _SHOWN_CHARACTERS:
         shown = f"{shown[:_SHOWN_CHARACTERS]}\n… and {len(shown) - _SHOWN_CHARACTERS} more characters"
@@ -151,7 +146,9 @@ def _spelled_out(arguments: dict[str, Any]) -> Iterator[str]:
         if name not in ("db_path", "sql", "statements", "rows", "content"):
             yield f"{name}: {value if isinstance(value, str) else _json(value)}"
     if content := arguments.get("content"):
-        yield f"content:\n{content.rstrip()}"
+        yield f"content: {_json(content[:_SHOWN_CONTENT])}"
+        if len(content) > _SHOWN_CONTENT:
+            yield f"… and {len(content) - _SHOWN_CONTENT} more characters of content"
     for statement in arguments.get("statements", ()):
         yield from _spelled_out(statement)
     yield from map(_json, arguments.get("rows", ()))

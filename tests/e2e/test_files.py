@@ -67,3 +67,16 @@ def test_an_export_comes_inline_only_to_a_role_that_may_read_rows(home):
     backup = home.launch("--role", "backup")
     assert backup.error("sqlite_export", db_path="a.db", table="t")["code"] == "denied"
     assert backup.call("sqlite_export", db_path="a.db", table="t", file="t.csv")["rows"] == 1
+
+
+def test_an_upsert_from_content_is_counted_and_undone(mcp, tmp_path):
+    db = {"db_path": str(tmp_path / "a.db")}
+    sync = db | {"table": "t", "if_exists": "append", "primary_key": ["id"], "on_conflict": "update"}
+    first = mcp.call("sqlite_import", **sync, content="id,v\n1,a\n2,b\n")
+    second = mcp.call("sqlite_import", **sync, content="id,v\n2,c\n3,d\n")
+    assert [(result["inserted"], result["updated"]) for result in (first, second)] == [(2, 0), (1, 1)]
+    assert [(effect["inserted"], effect["updated"]) for effect in second["effects"]] == [(1, 1)]
+    mcp.call("sqlite_undo", **db, undo_id=second["undo_id"])
+    assert mcp.call("sqlite_query", **db, sql="SELECT * FROM t")["rows"] == [[1, "a"], [2, "b"]]
+    mcp.call("sqlite_undo", **db, undo_id=first["undo_id"])
+    assert mcp.call("sqlite_list_tables", **db)["tables"] == []

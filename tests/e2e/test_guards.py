@@ -263,6 +263,11 @@ def test_a_line_cannot_be_hidden_from_the_person_by_passing_it_off_as_a_password
             {"table": "t", "rows": [{"id": n, "x": 0} for n in (1, 2, 3)], "on_conflict": "update"},
             "3 rows",
         ),
+        (
+            "sqlite_import",
+            {"table": "t", "content": "id,x\n1,0\n2,0\n3,0\n", "if_exists": "append", "on_conflict": "update"},
+            "3 rows",
+        ),
         ("sqlite_import", {"table": "t", "file": "new.csv", "if_exists": "replace"}, "drops"),
     ],
 )
@@ -302,8 +307,8 @@ def test_an_imports_content_is_shortened_in_a_question_and_is_in_no_log(daemon, 
     )
     assert mcp.error("sqlite_import", db_path=db_path, table="u", content='x\n"payroll')["code"] == "bad_file"
     shown = person.questions[0].partition("\n\n")[2].splitlines()
-    assert shown[:4] == ["table: t", "if_exists: replace", "content:", "x"]
-    assert shown[4:14] == ["payroll"] * 9 + ["… and 39928 more characters of content"]
+    assert shown[:3] == ["table: t", "if_exists: replace", f"content: {json.dumps(content[:500])}"]
+    assert shown[3] == "… and 39502 more characters of content"
     assert daemon.audit()[-2]["text"] == "table t; content of 40002 characters"
     assert "payroll" not in json.dumps([daemon.audit(), daemon.home.logged()])
 

@@ -20,6 +20,7 @@ class Batch(Struct):
     columns: list[Sequence[Any]]
     unnamed: set[int]  # the places whose name is made up
     faults: dict[int, str] = {}  # by line: why the file is refused, unless that row is left out
+    given: list[set[int]] = []  # for an upsert from JSON: the places that each row has a key for
 
 
 class Reader(Protocol):
@@ -34,7 +35,8 @@ def without_rows(batch: Batch, places: Collection[int]) -> Batch:
     columns: list[Sequence[Any]] = [[cells[at] for at in kept] for cells in batch.columns]
     lines = [batch.lines[at] for at in kept]
     faults = {line: batch.faults[line] for line in lines if line in batch.faults}
-    return Batch(lines, batch.names, columns, batch.unnamed, faults)
+    given = [batch.given[at] for at in kept] if batch.given else []
+    return Batch(lines, batch.names, columns, batch.unnamed, faults, given)
 
 
 def at_least(rows: int, batches: Iterable[Batch]) -> Iterator[tuple[Batch, bool]]:
@@ -55,4 +57,5 @@ def _joined(first: Batch, second: Batch) -> Batch:
         [*(upper or [None] * len(first.lines)), *(lower or [None] * len(second.lines))]
         for upper, lower in zip_longest(first.columns, second.columns)
     ]
-    return Batch([*first.lines, *second.lines], second.names, columns, second.unnamed, first.faults | second.faults)
+    lines, faults = [*first.lines, *second.lines], first.faults | second.faults
+    return Batch(lines, second.names, columns, second.unnamed, faults, first.given + second.given)

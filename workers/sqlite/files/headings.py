@@ -81,6 +81,13 @@ def loose_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def matching_name(name: str, names: Iterable[str]) -> str | None:
+    """The same name, or else the only one that differs just in case or spacing."""
+    alike = [other for other in names if loose_name(other) == loose_name(name)]
+    same = [other for other in alike if other.lower() == name.lower()]
+    return name if name in alike else same[0] if same else alike[0] if len(set(alike)) == 1 else None
+
+
 def _no_heading(opening: list[Row]) -> Heading:
     width = max(len(cells) for _, cells in opening)
     return Heading(usable_names([""] * width, []), set(range(width)), 0)

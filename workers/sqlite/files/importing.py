@@ -4,9 +4,11 @@ Rows are stored at once, under the types that the first of them suggest. If a la
 looked at, and the file is then stored again under the types that fit all of it. Most files are read just once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, nullcontext
+from itertools import compress
 from operator import length_hint
+from typing import Any
 
 import apsw
 
@@ -16,10 +18,13 @@ from keepline.workers.jobs import Job
 from keepline.workers.sqlite.connections import quote
 from keepline.workers.sqlite.files.batches import Batch
 from keepline.workers.sqlite.files.json_reader import half_a_character
+from keepline.workers.sqlite.files.keys import check_keys, key_columns
 from keepline.workers.sqlite.files.planning import Planner
 from keepline.workers.sqlite.files.sources import Source, open_source
 from keepline.workers.sqlite.files.storage import Storage, bound
 from keepline.workers.sqlite.files.tables import make_way
+from keepline.workers.sqlite.schema import find_table
+from keepline.workers.sqlite.upserts import RowWriter
 from keepline.workers.sqlite.writes.effects import Counts
 from keepline.workers.sqlite.writes.write import Write, writing
 
@@ -36,13 +41,17 @@ def import_file(call: Import, job: Job) -> ImportResult:
             counts.inserted = load.inserted
     types = existing.types if existing else {storage.name: storage.type for storage in load.plan}
     columns = [ImportedColumn(storage.name, types[storage.name]) for storage in load.plan]
-    return write.report(ImportResult(table=call.table, inserted=load.inserted, columns=columns, notes=notes))
+    result = ImportResult(table=call.table, inserted=load.inserted, columns=columns, notes=notes)
+    result.updated = load.updated if call.on_conflict == "update" else None
+    return write.report(result)
 
 
 class _Load:
     def __init__(self, write: Write, call: Import, planner: Planner, creates: bool) -> None:
         self.plan: list[Storage] = []
-        self.inserted = 0
+        self.inserted = self.updated = self._rows = 0
+        self._key: list[str] = []
+        self._upserts: RowWriter | None = None
         self._write = write
         self._database = write.database
         self._call = call
@@ -62,13 +71,22 @@ class _Load:
                     raise ToolError(
                         "bad_file", "the file has no rows and names no columns, so there is no table to make"
                     )
-                return notes + conclusions
+                return notes + conclusions + self._conflict_notes()
             self._write.run_savepoint("ROLLBACK TO first_guess")
         raise ToolError("bad_file", "the file changed while it was being read; try again once it is complete")
 
+    def _conflict_notes(self) -> list[str]:
+        notes = self._upserts.notes if self._upserts else []
+        if skipped := self._rows - self.inserted - self.updated:
+            notes.append(f"{skipped} row(s) were skipped, by on_conflict or by the table's own rules")
+        if self._creates and self.updated:
+            notes.append(f"{self.updated} row(s) repeat the key of an earlier row in the file, and replaced its values")
+        return notes
+
     def _store(self, batches: Iterator[Batch]) -> bool:
         """Whether the first plan held to the end."""
-        self.plan, self.inserted = [], 0
+        self.plan = []
+        self.inserted = self.updated = self._rows = 0
         started, held = False, True
         for batch in batches:
             self._planner.see(batch)
@@ -87,9 +105,18 @@ class _Load:
 
     def _start(self, plan: list[Storage]) -> None:
         self.plan = plan
-        if self._creates and plan:
-            columns = ", ".join(f"{quote(storage.name)} {storage.type}".rstrip() for storage in plan)
-            self._database.connection.execute(f"CREATE TABLE {quote(self._call.table)} ({columns})")
+        if not plan:
+            return
+        call, names = self._call, [storage.name for storage in plan]
+        self._key = key_columns(call, names)
+        if self._creates:
+            parts = [f"{quote(s.name)} {s.type}".rstrip() + " NOT NULL" * (s.name in self._key) for s in plan]
+            parts += [f"PRIMARY KEY ({', '.join(map(quote, self._key))})"] if self._key else []
+            self._database.connection.execute(f"CREATE TABLE {quote(call.table)} ({', '.join(parts)})")
+        if call.primary_key or call.on_conflict != "fail":
+            check_keys(self._database, call, names)
+        if call.on_conflict != "fail":
+            self._upserts = RowWriter(self._database, find_table(self._database, call.table), call.on_conflict)
 
     def _insert(self, batch: Batch) -> None:
         columns = [
@@ -98,17 +125,39 @@ class _Load:
             else [None] * len(batch.lines)
             for storage in self.plan
         ]
-        names = ", ".join(quote(storage.name) for storage in self.plan)
-        sql = f"INSERT INTO {quote(self._call.table)} ({names}) VALUES ({', '.join('?' * len(columns))})"
+        for storage, values in zip(self.plan, columns, strict=True):
+            if storage.name in self._key and None in values:  # SQLite would make up an integer
+                message = f'line {batch.lines[values.index(None)]} has no value for the primary key "{storage.name}"'
+                raise ToolError("constraint_failed", f"{message}; fill it in, or leave the line out with skip_lines")
         unread = iter(columns[0])
-        # A table's own ON CONFLICT clause or trigger may ignore a row, so only those that come back are counted.
-        sql += "" if self._creates else " RETURNING 1"
+        rows = zip(unread, *columns[1:], strict=True)
         try:
-            stored = self._database.connection.executemany(sql, zip(unread, *columns[1:], strict=True)).fetchall()
+            if self._upserts:
+                self._upsert(self._upserts, rows, batch.given)
+            else:
+                self._add(rows, len(batch.lines))
         except (apsw.ConstraintError, apsw.MismatchError, UnicodeEncodeError) as error:
             line = batch.lines[-1 - length_hint(unread)]
             if isinstance(error, UnicodeEncodeError):
                 raise half_a_character(line) from None
             known = self._database.explain(error)
             raise ToolError(known.code, f"line {line}: {known.message}", **known.details) from None
-        self.inserted += len(batch.lines if self._creates else stored)
+        self._rows += len(batch.lines)
+
+    def _add(self, rows: Iterator[Sequence[Any]], count: int) -> None:
+        names = ", ".join(quote(storage.name) for storage in self.plan)
+        sql = f"INSERT INTO {quote(self._call.table)} ({names}) VALUES ({', '.join('?' * len(self.plan))})"
+        # A table's own ON CONFLICT clause or trigger may ignore a row, so only those that come back are counted.
+        sql += "" if self._creates else " RETURNING 1"
+        stored = self._database.connection.executemany(sql, rows).fetchall()
+        self.inserted += count if self._creates else len(stored)
+
+    def _upsert(self, writer: RowWriter, rows: Iterator[Sequence[Any]], given: list[set[int]]) -> None:
+        names = tuple(storage.name for storage in self.plan)
+        for at, row in enumerate(rows):
+            if given:  # a key that a JSON row leaves out must not wipe the value that is there
+                own = [storage.place in given[at] for storage in self.plan]
+                writer.write(tuple(compress(names, own)), list(compress(row, own)))
+            else:
+                writer.write(names, row)
+        self.inserted, self.updated = writer.inserted, writer.updated

@@ -29,6 +29,7 @@ class JsonSource:
         self._has_header = call.header_row != 0
         self._header: list[str] | None = None  # of rows that are arrays
         self._orient = call.orient
+        self._updates = call.on_conflict == "update"
         self._is_one_object = False  # and no array in it holds the rows
         self._key = None if by_line or call.key == "" else self._find_key(call.key, notes)
         if call.orient and not self._is_one_object:
@@ -45,7 +46,8 @@ class JsonSource:
                 if len(keys) > len(names):
                     names = usable_names([*names, *map(_whole_characters, list(keys)[len(names) :])], notes)
                 columns = [_storable([members.get(key) for members in objects], lines, notes) for key in keys]
-                yield Batch(lines, names, columns, set())
+                given = [{at for at, key in enumerate(keys) if key in row} for row in objects if self._updates]
+                yield Batch(lines, names, columns, set(), given=given)
 
     def _find_key(self, wanted: str | None, notes: list[str]) -> str | None:
         """Where the file is one object, the key whose array holds the rows."""

@@ -1,7 +1,5 @@
 """From what has been seen of a file to the table's columns, and the notes that say why."""
 
-from collections.abc import Iterable
-
 import apsw
 
 from keepline.protocol.errors import ToolError, suggest
@@ -9,7 +7,7 @@ from keepline.protocol.files import Import
 from keepline.workers.sqlite.files.batches import Batch
 from keepline.workers.sqlite.files.columns import VERSION_NAME, Column, DecimalMarks, TextColumn
 from keepline.workers.sqlite.files.date_plans import DatePlan, plan_for_append
-from keepline.workers.sqlite.files.headings import loose_name
+from keepline.workers.sqlite.files.headings import loose_name, matching_name
 from keepline.workers.sqlite.files.sources import Source
 from keepline.workers.sqlite.files.storage import Storage, affinity
 from keepline.workers.sqlite.files.tables import Existing
@@ -55,7 +53,7 @@ class Planner:
         """Once the whole file has been seen: refuses what is still unclear, and gives the notes."""
         known = [column.name for column in self.columns] + [storage.name for storage in plan]
         for name in self._call.types or ():
-            if not _match(name, known):
+            if not matching_name(name, known):
                 raise ToolError("invalid_argument", f'types names "{name}", which the file lacks{suggest(name, known)}')
         notes: list[str] = []
         marks = self._marks()
@@ -111,7 +109,9 @@ class Planner:
         column = self.columns[place]
         mark, declared = None, column.type()
         if isinstance(column, TextColumn) and column.kinds and (mark := marks.of(column)):
-            declared = column.readings[mark].type()
+            # As numbers, the keys 1.1 and 1.10 would be one row.
+            merges_keys = column.spellings[mark].merged and matching_name(column.name, self._call.primary_key or ())
+            declared = "TEXT" if merges_keys else column.readings[mark].type()
         numeric = declared in ("INTEGER", "REAL")
         name, wanted = self._name(place), self._wanted(place)
         if wanted:
@@ -131,7 +131,7 @@ class Planner:
             return self._targets[place]
         names = list(self._existing.types) if self._existing else []
         name = self.columns[place].name
-        target = names[place] if self._call.header_row == 0 and place < len(names) else _match(name, names)
+        target = names[place] if self._call.header_row == 0 and place < len(names) else matching_name(name, names)
         if target is None:
             hint = suggest(name, names) or f"; it has {', '.join(names[:40])}"
             way_out = "header_row=0 matches columns by place" if place in self._unnamed else "rename it, or add it"
@@ -160,10 +160,3 @@ class Planner:
             is_number = isinstance(column, TextColumn) and column.readings
             return None if is_number else f'the {storage.type} column "{storage.name}" was given text'
         return None
-
-
-def _match(name: str, names: Iterable[str]) -> str | None:
-    """The same name, or else the only one that differs just in case or spacing."""
-    alike = [other for other in names if loose_name(other) == loose_name(name)]
-    same = [other for other in alike if other.lower() == name.lower()]
-    return name if name in alike else same[0] if same else alike[0] if len(set(alike)) == 1 else None
