@@ -104,7 +104,7 @@ def to_iso(cell: Any, order: str, before_time: str = "T") -> Any:
 
 
 def _are_iso(cells: Sequence[Any]) -> bool:
-    return all(type(cell) is str and ISO.fullmatch(cell) for cell in set(cells) - {None, ""})
+    return all(map(ISO.fullmatch, map(str, set(cells) - {None, ""})))
 
 
 def _split(text: str) -> tuple[str, re.Match[str] | None]:

@@ -52,7 +52,7 @@ class DelimitedFile:
         width = len(self.heading.names)
         self._figures = figure_columns(width, [row for row in opening if row[0] > self.heading.line])
         # With one column, an export writes NULL as an empty line. Other programs write "", and mean no empty text.
-        is_like_export = source.encoding == "utf-8-sig" and lines[0].endswith("\r\n")
+        is_like_export = (source.encoding == "utf-8-sig" or not call.file) and lines[0].endswith("\r\n")
         self._keeps_empty_rows = call.keep_all_rows or (width == 1 and is_like_export)
         self._has_empty_text = (
             has_quotes and (width > 1 or self._keeps_empty_rows) and quotes_sparingly("".join(lines), self.separator)

@@ -61,3 +61,9 @@ def test_content_is_read_as_a_file_would_be(desk, kind, mark):
 def test_content_stands_in_place_of_a_file_and_is_text(desk, arguments):
     with pytest.raises(ValueError, match="content"):
         desk.call(Import, table="t", **arguments)
+
+
+def test_null_and_empty_text_come_back_from_an_inline_export(desk):
+    desk.sql("CREATE TABLE s(v); INSERT INTO s VALUES (NULL), (''), ('x'), (NULL)")
+    desk.call(Import, table="t", content=desk.export(None, table="s").content)
+    assert desk.sql("SELECT * FROM t") == [(None,), ("",), ("x",), (None,)]
