@@ -19,10 +19,9 @@ ROWS = 1_000_000
 def measure() -> dict[str, float]:
     figures = {}
     with tempfile.TemporaryDirectory(prefix="keepline-") as folder, contextlib.ExitStack() as stack:
-        (config := Path(folder, "off.toml")).write_text("[undo]\nenabled = false\n")
         clients = {
             "on": stack.enter_context(keepline()),
-            "off": stack.enter_context(keepline("--config", str(config))),
+            "off": stack.enter_context(keepline("[undo]\nenabled = false")),
         }
         write_orders(source := Path(folder, "orders.csv"), ROWS)
         numbers = itertools.count()

@@ -13,6 +13,7 @@ import apsw
 from keepline.protocol.errors import ToolError
 from keepline.workers.sqlite import handles, lexer
 from keepline.workers.sqlite.connections import Database
+from keepline.workers.sqlite.files.destination import mode_for
 from keepline.workers.sqlite.rawtext import RawText
 from keepline.workers.sqlite.statements import Bindings, Running
 from keepline.workers.sqlite.values import SqlValue
@@ -53,9 +54,12 @@ def vacuum(database: Database, sql: str, values: Bindings) -> None:
         raise ToolError("bad_path", f"cannot create {path}; name a file in a folder that exists")
     if os.path.lexists(path) and not (os.path.isfile(path) and os.path.getsize(path) == 0):
         raise ToolError("bad_path", f"{path} exists, and VACUUM INTO overwrites nothing; name a new file")
+    files = filter(None, map(database.connection.db_filename, database.connection.db_names()))
     try:
+        with contextlib.suppress(OSError), open(path, "ab") as copy:  # SQLite will name the fault
+            os.fchmod(copy.fileno(), mode_for(path, [*files], os.fstat(copy.fileno()).st_gid))
         _run_attaching(database, "VACUUM", f"{sql[: into.end()]} ?", [RawText(path)])
-    except (apsw.FullError, apsw.IOError, apsw.InterruptError, apsw.CorruptError):
+    except apsw.Error:
         # SQLite leaves half a copy, which would pass for a backup and keep the disk full.
         for leftover in (path, path + "-journal"):
             with contextlib.suppress(OSError):

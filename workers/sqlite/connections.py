@@ -17,6 +17,7 @@ from keepline.workers.sqlite import handles, rawtext
 from keepline.workers.sqlite.failures import FAILURES, explain
 from keepline.workers.sqlite.functions import add_functions
 from keepline.workers.sqlite.lexer import quote
+from keepline.workers.sqlite.query_plan import Values, with_plan
 
 __all__ = ["Database", "quote", "reading"]
 
@@ -29,14 +30,15 @@ class Database:
 
     connection: apsw.Connection
 
-    def __init__(self, call: DatabaseCall, job: Job, writes: bool) -> None:
+    def __init__(self, call: DatabaseCall, job: Job, writes: bool, handle: handles.Handle | None = None) -> None:
         self.job = job
         self.scope = job.limits.paths or PathScope(os.getcwd())
-        self.handle, self.created = handles.find(call.db_path, self.scope)
+        self.handle, self.created = (handle, False) if handle else handles.find(call.db_path, self.scope)
         self.path = self.handle.path
         if job.limits.queued_for not in (None, queue := rawtext.readable(self.path)):
             raise ToolError("database_busy", "its writes take turns under another name", queue=queue)
         self.sql = ""  # the statement in hand, for the sake of its error
+        self.values: Values = ()
         self.reusable = True  # false once the connection may hold a setting, a TEMP table or an attachment
         self.interruptible = True
         self.explain_foreign_key: Callable[[], ToolError] | None = None
@@ -78,6 +80,9 @@ class Database:
             self._cursor = None
 
     def explain(self, error: BaseException) -> ToolError:
+        return with_plan(self._in_words(error), self.connection, self.sql, self.values)
+
+    def _in_words(self, error: BaseException) -> ToolError:
         if isinstance(error, ToolError):
             return error
         if self.explain_foreign_key and _is_foreign_key(error):

@@ -10,7 +10,7 @@ import apsw
 from keepline.protocol.errors import ErrorCode, ToolError, suggest
 from keepline.workers.jobs import Job
 from keepline.workers.sqlite.lexer import quote, unquote, words
-from keepline.workers.sqlite.query_plan import compile_plan, with_plan
+from keepline.workers.sqlite.query_plan import compile_plan
 from keepline.workers.sqlite.rawtext import lenient, readable
 
 FAILURES = (apsw.Error, MemoryError)
@@ -71,8 +71,7 @@ def explain(error: BaseException, connection: apsw.Connection | None, path: str,
     name = apsw.mapping_extended_result_codes.get(number) or apsw.mapping_result_codes.get(number)
     details = {"sqlite_code": name} if name else {}
     if isinstance(error, apsw.InterruptError):
-        timeout = ToolError("timeout", job.limits.timeout_message)
-        return with_plan(timeout, connection, sql) if connection else timeout
+        return ToolError("timeout", job.limits.timeout_message)
     said = readable(str(error))[:1000]
     if name == "SQLITE_CONSTRAINT_FOREIGNKEY":
         way_out = "add parents first and remove them last"

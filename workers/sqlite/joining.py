@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import apsw
 import msgspec
 
+from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export
 from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import Query
@@ -30,6 +31,20 @@ def reading_joined(call: Query | Export, job: Job) -> contextlib.AbstractContext
 
 
 @contextlib.contextmanager
+def reading_nothing(call: Export, job: Job) -> Iterator[Database]:
+    """In place of a file that does not exist, for a query that reads no table."""
+    handle = handles.Handle(":memory:", (0, 0, 0, 0, 0))
+    try:
+        with Database(call, job, writes=False, handle=handle) as database:
+            database.reusable = False
+            yield database
+    except ToolError as error:
+        if error.code == "no_such_table":
+            existing_database(call.db_path, job)  # which says that the file is what is missing
+        raise
+
+
+@contextlib.contextmanager
 def _joined(call: Query | Export, job: Job, paths: dict[str, str]) -> Iterator[Database]:
     """An attached file is bound by the connection's `query_only`, and like its main file is never created by SQLite."""
     with reading(call, job) as database:
@@ -41,5 +56,7 @@ def _joined(call: Query | Export, job: Job, paths: dict[str, str]) -> Iterator[D
                 connection.execute("ATTACH ? AS ?", (RawText(at_fault), name), can_cache=False)
             at_fault = " or ".join([database.path, *paths.values()])
             yield database
+        except apsw.InterruptError:
+            raise
         except FAILURES as error:
             raise explain(error, connection, at_fault, database.sql, job) from None

@@ -2,14 +2,11 @@
 
 from itertools import islice
 
-import apsw
-
 from keepline.protocol.errors import ToolError
 from keepline.protocol.sqlite import Query, QueryResult
 from keepline.workers.jobs import Job
 from keepline.workers.sqlite.joining import reading_joined
 from keepline.workers.sqlite.pages import encode, read_page, size_of
-from keepline.workers.sqlite.query_plan import with_plan
 from keepline.workers.sqlite.statements import bindings, start_reading
 from keepline.workers.sqlite.values import Row
 
@@ -19,15 +16,11 @@ _ENVELOPE_BYTES = len('{"columns":,"rows":,"truncated":true,"next_offset":900719
 def query(call: Query, job: Job) -> QueryResult:
     max_bytes = min(call.max_bytes, job.limits.result_bytes)
     with reading_joined(call, job) as database:
-        values = bindings(call.params, call.named_params)
-        try:
-            running = start_reading(database, call.sql, values)
-            columns = running.columns()
-            rows = islice(running.rows, call.offset, None) if call.offset else running.rows
-            envelope = _ENVELOPE_BYTES + len(encode(columns))
-            page = read_page(rows, call.max_rows, max_bytes, call.max_cell_bytes, envelope)
-        except apsw.InterruptError as error:
-            raise with_plan(database.explain(error), database.connection, call.sql, values) from None
+        running = start_reading(database, call.sql, bindings(call.params, call.named_params))
+        columns = running.columns()
+        rows = islice(running.rows, call.offset, None) if call.offset else running.rows
+        envelope = _ENVELOPE_BYTES + len(encode(columns))
+        page = read_page(rows, call.max_rows, max_bytes, call.max_cell_bytes, envelope)
         if page.left_out is not None and not page.length:
             raise _too_large(call, job, columns, page.left_out)
         truncated = page.left_out is not None

@@ -50,6 +50,7 @@ class Running:
         if verb == "EXPLAIN":
             _prepare_to_explain(database, sql)
         database.sql = self._sql = sql
+        database.values = values
         self._database = database
         self._values = values
         self._must_read = must_read and verb not in ("PRAGMA", "EXPLAIN")

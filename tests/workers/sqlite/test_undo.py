@@ -175,7 +175,7 @@ def test_a_large_write_without_wal_can_be_undone(shop, tmp_path):
 
 def test_a_write_goes_ahead_when_its_record_cannot_be_kept(users, tmp_path):
     users.keep_undo(users.path / "undo")
-    assert "state folder" in users.run("DELETE FROM posts")["not_undoable"]
+    assert "could not be kept" in users.run("DELETE FROM posts")["not_undoable"]
     users.keep_undo(tmp_path / "undo", max_age_s=0)
     assert users.run("DELETE FROM users")["not_undoable"] == "undo is turned off"
     assert "turned off" in users.error("Undo")["message"] and not (tmp_path / "undo").exists()

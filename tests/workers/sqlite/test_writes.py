@@ -93,7 +93,9 @@ def test_a_pragma_that_comes_to_nothing_says_so(users, sql, note):
 
 
 def test_statements_run_in_their_order(users, tmp_path):
+    users.path.chmod(0o600)
     result = users.run("PRAGMA user_version = 7; VACUUM INTO 'copy.db'")
+    assert (tmp_path / "copy.db").stat().st_mode & 0o077 == 0
     assert users.shell("PRAGMA user_version", tmp_path / "copy.db") == "7\n" and "not_undoable" not in result
 
 
@@ -134,6 +136,12 @@ def test_an_added_constraint_returns_no_column_and_a_check_takes_a_number(users)
     assert users.run("ALTER TABLE users ADD CONSTRAINT adult CHECK (age > 17)") == {"changes": 0}
     assert users.error("Execute", sql="ALTER TABLE users ADD CHECK (age > 35)")["code"] == "constraint_failed"
     assert users.rows("PRAGMA integrity_check(5)") == [["ok"]]
+
+
+def test_a_write_that_times_out_gives_its_plan(users):
+    endless = "WITH RECURSIVE n(i) AS (SELECT ? UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+    error = users.error("Execute", sql=f"UPDATE posts SET body = ({endless})", params=[1], timeout_s=0.05)
+    assert "SCAN posts" in error["plan"]
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ def appearing(path: str, sources: list[str], overwrite: bool, job: Job) -> Itera
             descriptor, source = _create(spare, directory)
             file = stack.enter_context(open(descriptor, "w+b", buffering=1 << 17))
             with contextlib.suppress(OSError):  # this file system has no permissions
-                os.fchmod(descriptor, _mode_for(path, sources, os.fstat(descriptor).st_gid))
+                os.fchmod(descriptor, mode_for(path, sources, os.fstat(descriptor).st_gid))
             yield file
             file.flush()
             os.fsync(descriptor)
@@ -81,7 +81,7 @@ def appearing(path: str, sources: list[str], overwrite: bool, job: Job) -> Itera
         raise ToolError("bad_path", f"cannot write {path}: {error.strerror}; use another path") from None
 
 
-def _mode_for(path: str, sources: list[str], group: int) -> int:
+def mode_for(path: str, sources: list[str], group: int) -> int:
     """That of the file it replaces, or of any new file, less the rights of whoever cannot read every source."""
     try:
         mode = os.stat(path).st_mode & 0o777

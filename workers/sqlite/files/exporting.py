@@ -7,7 +7,6 @@ from itertools import chain, islice
 from operator import length_hint
 from typing import BinaryIO
 
-import apsw
 from msgspec.structs import replace
 
 from keepline.protocol.errors import ToolError
@@ -20,11 +19,10 @@ from keepline.workers.sqlite.files.destination import InlineFile, appearing, che
 from keepline.workers.sqlite.files.formats import format_of
 from keepline.workers.sqlite.files.text_writers import DelimitedWriter, write_json
 from keepline.workers.sqlite.files.xlsx_writer import check_sheet_names, sheet_name_for, write_workbook
-from keepline.workers.sqlite.joining import existing_database, reading_joined
+from keepline.workers.sqlite.joining import existing_database, reading_joined, reading_nothing
 from keepline.workers.sqlite.lexer import quote
-from keepline.workers.sqlite.query_plan import with_plan
 from keepline.workers.sqlite.rawtext import readable
-from keepline.workers.sqlite.statements import Bindings, bindings, select
+from keepline.workers.sqlite.statements import select
 from keepline.workers.sqlite.values import Row
 
 _MOST_BATCH_CELLS = 8192
@@ -41,10 +39,15 @@ def export_file(call: Export, job: Job) -> ExportResult:
         raise ToolError("denied", "this role creates no file; read the rows with sqlite_query")
     if call.file.endswith("/"):
         raise ToolError("bad_path", f"{call.file} names a folder; give the path of a file")
-    sources = [existing_database(source, job) for source in (call.db_path, *(call.attach or {}).values())]
+    # A query may need no table. It then runs on an empty database in memory, unless it could replace a file.
+    is_missing = not os.path.lexists(scope.resolve_database(call.db_path))
+    is_sourceless = is_missing and call.sql and not (call.overwrite or call.attach)
+    named = [] if is_sourceless else [call.db_path, *(call.attach or {}).values()]
+    sources = [existing_database(source, job) for source in named]
     check_destination(path, sources, call.overwrite)
     kind = _checked_format(call)
-    with reading_joined(call, job) as database, appearing(path, sources, call.overwrite, job) as file:
+    reading = reading_nothing(call, job) if is_sourceless else reading_joined(call, job)
+    with reading as database, appearing(path, sources, call.overwrite, job) as file:
         if kind == "sqlite":
             check_worth_replacing(database, path)
         result = _write(database, call, kind, file)
@@ -89,28 +92,23 @@ def _write_rows(database: Database, call: Export, kind: str, file: BinaryIO, not
         Sheet(sheet_name_for(call.table or ""), call.sql, call.table, call.params, call.named_params)
     ]
     queries = _Queries(database)
-    try:
-        if kind == "xlsx":
-            database.connection.execute("BEGIN")  # every sheet shows a file at the same moment
-            write_workbook(file, ((sheet.name, *queries.run(sheet)) for sheet in sheets), notes)
-        elif kind in ("json", "jsonl"):
-            write_json(file, *queries.run(sheets[0]), by_line=kind == "jsonl")
-        else:
-            DelimitedWriter(call, "\t" if kind == "tsv" else ",", notes).write(file, *queries.run(sheets[0]))
-    except (apsw.InterruptError, ToolError) as error:
-        raise with_plan(database.explain(error), database.connection, database.sql, queries.values) from None
+    if kind == "xlsx":
+        database.connection.execute("BEGIN")  # every sheet shows a file at the same moment
+        write_workbook(file, ((sheet.name, *queries.run(sheet)) for sheet in sheets), notes)
+    elif kind in ("json", "jsonl"):
+        write_json(file, *queries.run(sheets[0]), by_line=kind == "jsonl")
+    else:
+        DelimitedWriter(call, "\t" if kind == "tsv" else ",", notes).write(file, *queries.run(sheets[0]))
     return queries.rows
 
 
 class _Queries:
     def __init__(self, database: Database) -> None:
         self.rows = 0
-        self.values: Bindings = []  # of the query in hand
         self._database = database
 
     def run(self, sheet: Sheet) -> tuple[list[str], Iterator[list[Row]]]:
         sql = f"SELECT * FROM {quote(sheet.table or '')}" if sheet.sql is None else sheet.sql
-        self.values = bindings(sheet.params, sheet.named_params)
         names, rows = select(self._database, sql, sheet.params, sheet.named_params)
         if not names:
             raise ToolError("invalid_argument", "sql gives no columns; write a query, such as a SELECT")

@@ -21,7 +21,7 @@ from keepline.workers.sqlite.writes.difference import Difference, too_large
 from keepline.workers.sqlite.writes.effects import Effects
 from keepline.workers.sqlite.writes.record import Chunk, NotUndoable, Record
 from keepline.workers.sqlite.writes.sweeping import sweep
-from keepline.workers.sqlite.writes.undo_log import UndoLog
+from keepline.workers.sqlite.writes.undo_log import UndoLog, path_of
 
 _SWEEPS_TO_FILL = 64  # each time that a log grows by such a part of `max_bytes`, all are swept
 _LISTED_TABLES = 20
@@ -162,6 +162,8 @@ class Recorder:
         except UnicodeEncodeError:
             self._reason = "the schema holds text that is not UTF-8"
         except (apsw.Error, OSError, msgspec.DecodeError) as error:
-            self._reason = f"what it replaces could not be saved in the state folder ({error})"
+            assert self._limits
+            path = path_of(self._database.path, self._limits.bounds.folder)
+            self._reason = f"its record could not be kept in {path} ({error}); free some space, or remove that file"
         if self._reason and not self._database.connection.in_transaction:  # SQLite gave it up, for lack of memory
             raise MemoryError

@@ -160,7 +160,9 @@ def test_a_mistyped_source_is_not_created_and_replaces_nothing(desk, arguments):
     good = (desk.folder / "copy.db").read_bytes()
     assert "does not exist" in desk.refusal(desk.call, Export, db_path="mian.db", overwrite=True, **arguments)
     assert "does not exist" in desk.refusal(desk.call, Export, db_path="mian.db", sql="SELECT 1")
-    assert (desk.files(), (desk.folder / "copy.db").read_bytes()) == (["copy.db"], good)
+    assert "does not exist" in desk.refusal(desk.call, Export, db_path="mian.db", sql="SELECT * FROM t", file="t.csv")
+    assert desk.call(Export, db_path="mian.db", sql="SELECT value FROM json_each('[1, 2]')", file="a.csv").rows == 2
+    assert (desk.files(), (desk.folder / "copy.db").read_bytes()) == (["a.csv", "copy.db"], good)
 
 
 def test_the_copy_of_an_empty_database_replaces_no_backup(desk):
@@ -203,7 +205,7 @@ def test_an_attached_source_counts_too_and_so_does_its_group(desk, monkeypatch):
     desk.export("a.csv", table="t", attach={"other": "other.db"})
     assert (desk.folder / "a.csv").stat().st_mode & 0o777 == 0o640
     another_group = (desk.folder / "other.db").stat().st_gid + 1
-    assert destination._mode_for(str(desk.folder / "b.csv"), [str(desk.folder / "other.db")], another_group) == 0o600
+    assert destination.mode_for(str(desk.folder / "b.csv"), [str(desk.folder / "other.db")], another_group) == 0o600
 
 
 @pytest.mark.parametrize("kind", ["csv", "tsv", "json", "jsonl"])
