@@ -16,8 +16,7 @@ from keepline.protocol.sqlite import (
     check_attach,
 )
 
-ImportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx"]
-ExportFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx", "sqlite"]
+Format = Literal["csv", "tsv", "json", "jsonl", "xlsx", "sqlite"]
 ColumnType = Literal["TEXT", "INTEGER", "REAL"]
 
 _Timeout = Annotated[float, Meta(ge=0.001, le=3600, description="Seconds before it is stopped and undone.")]
@@ -28,7 +27,7 @@ _SPELLED_DELIMITERS = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";",
 
 
 class Import(WriteCall, kw_only=True):
-    """Load a CSV, TSV, JSON, JSON Lines or xlsx file into a table, all or nothing.
+    """Load a CSV, TSV, JSON, JSON Lines or xlsx file into a table, all or nothing, or restore a backup.
 
     The encoding, separator, header row, decimal mark and column types are detected; read `notes` in the result to
     see what was decided. A column becomes a number only if nothing is lost, so 01234 stays text. Where a file has
@@ -37,8 +36,8 @@ class Import(WriteCall, kw_only=True):
 
     file: Annotated[str | None, Meta(description="Path of the file to read. It may be packed as .gz.")] = None
     content: Annotated[str | None, Meta(description="The CSV, TSV or JSON text itself, in place of file.")] = None
-    table: Annotated[str, Meta(min_length=1, description="Table to create or add to.")]
-    format: Annotated[ImportFormat | None, Meta(description="By default, from the file's extension.")] = None
+    table: Annotated[str, Meta(description="Table to create or add to. Leave it out to restore a whole backup.")] = ""
+    format: Annotated[Format | None, Meta(description="By default, from the file's extension.")] = None
     encoding: Annotated[str | None, Meta(description="Such as utf-8, cp949 or cp1252. Detected by default.")] = None
     delimiter: Annotated[str | None, Meta(description="The character between fields. Detected by default.")] = None
     if_exists: Annotated[
@@ -103,7 +102,7 @@ class ImportedColumn(Result):
 
 
 class ImportResult(WriteResult, kw_only=True):
-    table: str
+    table: str = ""
     inserted: int
     updated: int | None = None
     columns: list[ImportedColumn]
@@ -139,9 +138,9 @@ class Export(DatabaseCall, kw_only=True):
     named_params: _NamedParams = None
     sheets: Annotated[list[Sheet] | None, Meta(description="xlsx: several queries, one for each sheet.")] = None
     attach: Attach = None
-    format: Annotated[
-        ExportFormat | None, Meta(description="By default, from the file's extension; with no file, csv.")
-    ] = None
+    format: Annotated[Format | None, Meta(description="By default, from the file's extension; with no file, csv.")] = (
+        None
+    )
     max_bytes: Annotated[int, Meta(ge=1, description="With no file: fail if the export is larger.")] = 50000
     overwrite: Annotated[bool, Meta(description="Replace the file if it exists.")] = False
     encoding: Annotated[

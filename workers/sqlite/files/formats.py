@@ -25,6 +25,9 @@ _FORMATS_TAKING = {
     "key": ("json",),
     "orient": ("json",),
     "quoting": ("csv", "tsv"),
+    **dict.fromkeys(
+        ("content", "primary_key", "types", "skip_lines", "null_values"), ("csv", "tsv", "json", "jsonl", "xlsx")
+    ),
 }
 
 
@@ -35,8 +38,8 @@ def format_of(call: Import | Export) -> str:
     found = call.format or _BY_EXTENSION.get(extension) or (_ONLY_READ.get(extension) if reads else None)
     if isinstance(call, Import) and call.content and not found:
         found = "json" if _JSON_START.match(call.content) else "csv"
-    if not found or (reads and found == "sqlite"):
-        choices = "csv, tsv, json, jsonl or xlsx" if reads else "csv, tsv, json, jsonl, xlsx or sqlite"
+    if not found:
+        choices = "csv, tsv, json, jsonl, xlsx or sqlite"
         raise ToolError("invalid_argument", f"cannot tell the format from the name {call.file}; give format: {choices}")
     for argument, formats in _FORMATS_TAKING.items():
         if getattr(call, argument, None) is not None and found not in formats:

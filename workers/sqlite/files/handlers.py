@@ -1,12 +1,19 @@
 """The two tools' entries in the worker's table. Their code is loaded on first use, to keep each worker small."""
 
+from keepline.protocol.errors import ToolError
 from keepline.protocol.files import Export, ExportResult, Import, ImportResult
 from keepline.workers.jobs import Handlers, Job
 
 
 def _import(call: Import, job: Job) -> ImportResult:
+    from keepline.workers.sqlite.files.formats import format_of
     from keepline.workers.sqlite.files.importing import import_file
+    from keepline.workers.sqlite.files.restoring import restore
 
+    if format_of(call) == "sqlite":
+        return restore(call, job)
+    if not call.table:
+        raise ToolError("invalid_argument", "give table, the name under which the rows are to be stored")
     return import_file(call, job)
 
 

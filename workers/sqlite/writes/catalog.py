@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Collection, Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import apsw
@@ -48,13 +48,11 @@ class Catalog:
 
     def __init__(self, connection: apsw.Connection) -> None:
         self.version = schema_version(connection)
-        self.objects = {each.key: each for row in ask(connection, _OBJECTS) for each in [SchemaObject(*row)]}
+        self.objects = {each.key: each for each in starmap(SchemaObject, ask(connection, _OBJECTS))}
         self.has_sequences = self.objects.pop((False, "sqlite_sequence"), None) is not None
-        self.has_virtual_tables = any(each.is_virtual for each in self.objects.values())
-        if self.has_virtual_tables:
-            for _, name, kind, *_ in ask(connection, "PRAGMA main.table_list"):
-                if kind == "shadow":
-                    self.objects.pop((False, folded(name)), None)
+        has_virtual_tables = any(each.is_virtual for each in self.objects.values())
+        tables = ask(connection, "PRAGMA main.table_list") if has_virtual_tables else []
+        self.shadows = [self.objects.pop((False, folded(name))) for _, name, kind, *_ in tables if kind == "shadow"]
         self.layouts: dict[str, Any] = {}  # for `rows`, by folded name
         self._shapes: dict[str, bytes] = {}
 

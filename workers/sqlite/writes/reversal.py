@@ -102,7 +102,7 @@ class Reversal:
             self._insert(rows, row)
         for chunk in self._chunks():
             if chunk.rows:
-                self._connection.executemany(_insertion(self._rows(chunk.table)), unpack(chunk.rows))
+                self._connection.executemany(self._rows(chunk.table).insertion, unpack(chunk.rows))
 
     def _changes(self) -> Iterator[tuple[Rows, Change]]:
         for chunk in self._chunks():
@@ -124,7 +124,7 @@ class Reversal:
 
     def _insert(self, rows: Rows, row: list[Any]) -> None:
         try:
-            self._connection.execute(_insertion(rows), row)
+            self._connection.execute(rows.insertion, row)
         except apsw.ConstraintError as error:
             refuse_conflicts([f"{rows.describe(row[: len(rows.layout.key)])} cannot come back ({error})"])
 
@@ -153,9 +153,3 @@ class Reversal:
 
     def _rows(self, table: str) -> Rows:
         return rows_of(self._connection, self._catalog, table)
-
-
-def _insertion(rows: Rows) -> str:
-    """OR ABORT, since a table's own ON CONFLICT REPLACE would destroy a later row."""
-    marks = ", ".join("?" * len(rows.layout.columns))
-    return RawText(f"INSERT OR ABORT INTO {rows.name} ({rows.columns}) VALUES ({marks})")

@@ -1,5 +1,6 @@
 """A table's rows, read by their keys in the form in which they can be put back."""
 
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
@@ -44,6 +45,12 @@ class Rows:
         self.name = f"main.{quote(table.name)}"
         self.columns = ", ".join(map(quote, self.layout.columns))
         self.has_key = " AND ".join(f"{part} = ?" for part in self.layout.key)
+
+    @functools.cached_property
+    def insertion(self) -> str:
+        """OR ABORT, since a table's own ON CONFLICT REPLACE would destroy a later row."""
+        marks = ", ".join("?" * len(self.layout.columns))
+        return RawText(f"INSERT OR ABORT INTO {self.name} ({self.columns}) VALUES ({marks})")
 
     def key_of(self, row: Row) -> Row:
         return row[: len(self.layout.key)]
