@@ -43,6 +43,7 @@ class Caller:
     root_limits: tuple[Roots, ...]
     folder: str
     via: str  # the transport, for the audit log
+    home: str | None = None  # the node that holds a token's files
 
     @property
     def is_local(self) -> bool:
@@ -157,7 +158,7 @@ def local_caller(config: Config, limits: Restrictions, via: str) -> Caller:
     return admin.restricted(limits)
 
 
-def token_caller(config: Config, name: str, role_name: str, via: str) -> Caller:
+def token_caller(config: Config, name: str, role_name: str, via: str, home: str | None = None) -> Caller:
     """Raises `ConfigError` for a role that no longer exists."""
     role, own_folder = config.role(role_name), os.path.join(config.state.data, name)
     root_limits: tuple[Roots, ...] = (config.keys.sqlite.roots, role.roots)
@@ -165,4 +166,4 @@ def token_caller(config: Config, name: str, role_name: str, via: str) -> Caller:
     if not any(isinstance(roots, list) for roots in root_limits):
         config.state.make(config.state.data, own_folder)
         root_limits = ([own_folder], *root_limits)
-    return Caller(config, name, role_name, (role,), root_limits, own_folder, via)
+    return Caller(config, name, role_name, (role,), root_limits, own_folder, via, home)

@@ -18,6 +18,7 @@ from msgspec import Meta, Struct
 from keepline.protocol.errors import suggest
 from keepline.protocol.telnet import NAME_PATTERN
 from keepline.supervisor.access.caller import LOCAL_OWNER
+from keepline.supervisor.config.keys import NODE_PATTERN
 from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.folders import StateFolder
 
@@ -37,6 +38,7 @@ class Token(Struct, frozen=True):
     sha256: str
     created_at: _Time
     expires_at: _Time | None = None
+    node: str | None = None  # the home of its files, where there are several machines
 
     def __post_init__(self) -> None:
         # The name becomes a folder, and the owner of sessions.
@@ -44,6 +46,8 @@ class Token(Struct, frozen=True):
             raise ValueError("a token's name has 1 to 64 letters, digits, _, - and ., and is not dots alone")
         if self.name.lower() == LOCAL_OWNER:
             raise ValueError(f'"{self.name}" stands for the local user; give the token another name')
+        if self.node is not None and not re.match(NODE_PATTERN, self.node):
+            raise ValueError("a node's name has 1 to 32 letters, digits and _, as in its server.node")
 
     @property
     def has_expired(self) -> bool:
@@ -56,6 +60,11 @@ class _Versioned(Struct):
 
 class _Contents(_Versioned):
     tokens: list[Token]
+
+
+def new_secret(node: str | None) -> str:
+    """`kl_NODE.…` names the token's home, for a proxy to route by."""
+    return "kl_" + (f"{node}." if node else "") + secrets.token_urlsafe(32)
 
 
 def digest(secret: str) -> str:
@@ -120,11 +129,11 @@ class TokenFile:
         self._tokens, self._version = {token.sha256: token for token in tokens}, version
 
 
-def add_token(state: StateFolder, name: str, role: str, expires_at: datetime | None) -> str:
+def add_token(state: StateFolder, name: str, role: str, expires_at: datetime | None, node: str | None = None) -> str:
     """The secret, which is stored nowhere."""
-    secret = "kl_" + secrets.token_urlsafe(32)
+    secret = new_secret(node)
     try:
-        token = Token(name, role, digest(secret), datetime.now(UTC).replace(microsecond=0), expires_at)
+        token = Token(name, role, digest(secret), datetime.now(UTC).replace(microsecond=0), expires_at, node=node)
     except ValueError as error:
         raise TokenError(str(error)) from None
     with _editing(state) as tokens:

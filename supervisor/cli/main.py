@@ -52,6 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
     token.add_argument("action", choices=["add", "list", "revoke"])
     token.add_argument("name", metavar="NAME", nargs="?")
     token.add_argument("--expires", metavar="WHEN", help="a duration such as 12h or 30d, or an ISO 8601 time")
+    token.add_argument("--node", metavar="NAME", help="the machine that holds its files (default: server.node)")
     command("ps", "cli.sessions:ps", "list the daemon's sessions")
     command("watch", "cli.sessions:watch", "follow a session, consuming nothing").add_argument("session", metavar="ID")
     command("attach", "cli.sessions:attach", "type in a session; Ctrl-] leaves").add_argument("session", metavar="ID")

@@ -41,9 +41,9 @@ def _add(options: Options) -> None:
         raise Refusal("a token's only limit is its role; define one under [roles.NAME] in the config, and give --role")
     if not (role := "viewer" if options.read_only else options.role):
         raise Refusal("give the token a role: --role admin, operator, viewer, or one from the config")
-    load_config(options.config, options.state).role(role)
+    (config := load_config(options.config, options.state)).role(role)
     expires_at = None if options.expires is None else parse_expiry(options.expires, datetime.now(UTC))
-    print(add_token(options.state, options.name, role, expires_at))
+    print(add_token(options.state, options.name, role, expires_at, options.node or config.keys.server.node))
 
 
 def _list(options: Options) -> None:

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 
 _Count = Annotated[int, Meta(ge=1)]
 _Seconds = Annotated[float, Meta(ge=0.001, le=1e9)]
+NODE_PATTERN = r"^[A-Za-z0-9_]{1,32}\Z"
 Roots = list[str] | Literal["client"] | None
 
 
@@ -66,7 +67,7 @@ class AuditKeys(Section):
 
 class ServerKeys(Section):
     log_format: Literal["text", "json"] = "text"
-    node: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,32}\Z")] | None = None
+    node: Annotated[str, Meta(pattern=NODE_PATTERN)] | None = None
     orphan_s: _Seconds = 3600
     approval_s: _Seconds = 300
 

@@ -99,7 +99,7 @@ class Authenticator:
 
     def _caller_for(self, token: Token) -> Caller:
         try:
-            caller = token_caller(self._config, token.name, token.role, "network")
+            caller = token_caller(self._config, token.name, token.role, "network", token.node)
         except ConfigError:
             way_out = "add it to the config and run `keepline restart`"
             raise Rejection(403, f'the daemon does not know this token\'s role "{token.role}"; {way_out}') from None
