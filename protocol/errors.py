@@ -31,6 +31,7 @@ ErrorCode = Literal[
     "read_only",
     "database_busy",
     "conflict",
+    "wrong_node",
 ]
 
 

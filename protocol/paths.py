@@ -21,6 +21,7 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
     shared: str | None = None  # the one folder among those that is for callers
     may_create: bool = True
     other_bases: tuple[str, ...] = ()  # where else a relative path may find a file that exists
+    why_not_create: str | None = None  # where the reason is neither the role nor the kind of call
 
     def locate(self, path: str) -> str:
         """The absolute form of a path, found without waiting. `~user` stays, as a directory server may have to say."""

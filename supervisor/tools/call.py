@@ -12,6 +12,7 @@ from keepline.protocol.messages import JobLimits
 from keepline.protocol.paths import PathScope
 from keepline.supervisor.access.audit import Decision
 from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.access.nodes import check_home, lacking_home
 from keepline.supervisor.core import Core
 from keepline.supervisor.runtime.fifo_lock import FifoLock
 from keepline.supervisor.runtime.threads import in_own_thread
@@ -100,6 +101,7 @@ class Call:
 
     async def path_scope(self, paths: Sequence[str]) -> PathScope:
         """The first of `paths` is the database, and the scope starts at the root that holds it."""
+        check_home(self.caller)
         scope = self.caller.paths
         if self.caller.needs_client_roots(paths) and self.client.offers("roots"):
             scope = self.caller.paths_with(await self.client.roots())
@@ -111,6 +113,8 @@ class Call:
             raise ToolError("denied", message)
         if scope.is_sought(paths[0]) or self.share in self.core.seeking_turns:
             scope = await self._seek(scope, paths[0])
+        if reason := lacking_home(self.caller):
+            return msgspec.structs.replace(scope, may_create=False, why_not_create=reason)
         return scope if self.may_create else msgspec.structs.replace(scope, may_create=False)
 
     async def _seek(self, scope: PathScope, path: str) -> PathScope:

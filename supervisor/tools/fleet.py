@@ -10,9 +10,10 @@ from keepline.protocol.fleet import FleetProgress, FleetResult, FleetRun, FleetS
 from keepline.protocol.times import iso_time
 from keepline.supervisor.access.command_guard import Command
 from keepline.supervisor.access.lines import Lines
+from keepline.supervisor.access.nodes import elsewhere
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.jobs.fleet.passwords import Passwords
-from keepline.supervisor.jobs.fleet.runs import Control, new_run_id
+from keepline.supervisor.jobs.fleet.runs import Control, new_run_id, node_of_run
 from keepline.supervisor.jobs.fleet.store import Store
 from keepline.supervisor.jobs.fleet.table import Plan, ResultsTable
 from keepline.supervisor.tools.call import Call, Client
@@ -35,7 +36,8 @@ async def fleet_run(call: Call, request: FleetRun) -> FleetResult:
     if is_doubtful:
         await get_a_yes(call, command, _places(devices))
 
-    progress = FleetProgress(new_run_id(), call.owner, "running", iso_time(time.time()), len(devices), 0, 0, 0, 0)
+    run_id = new_run_id(call.core.config.keys.server.node)
+    progress = FleetProgress(run_id, call.owner, "running", iso_time(time.time()), len(devices), 0, 0, 0, 0)
     result, store = FleetResult(progress.run_id, 0, 0, 0, [], background=request.background), None
     if paths and request.db_path is not None:
         progress.db_path = result.db_path = paths.locate(request.db_path)
@@ -64,6 +66,8 @@ async def fleet_stop(call: Call, request: FleetStop) -> FleetStopResult:
     call.target = request.run_id
     run = call.core.fleets.runs.get(request.run_id)
     if not run or not run.is_visible_to(call.caller):
+        if (node := node_of_run(request.run_id)[:200]) and (refusal := elsewhere(call.caller, "this run", node)):
+            raise refusal
         return FleetStopResult(was_running=False)
     if was_running := not run.ended.is_set():
         run.stop("cancelled", f"{call.owner} stopped the run")

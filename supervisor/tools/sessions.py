@@ -6,6 +6,7 @@ from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.telnet import Disconnect, DisconnectResult, ListSessions, ListSessionsResult, SessionSummary
 from keepline.protocol.times import iso_time
 from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.access.nodes import of_another_node
 from keepline.supervisor.core import Core
 from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.call import Call
@@ -43,6 +44,8 @@ def find(call: Call, session_id: str) -> Session:
 
 
 def not_found(call: Call, session_id: str) -> ToolError:
+    if refusal := of_another_node(call.caller, session_id):
+        return ToolError("session_not_found", refusal.message, **refusal.details)
     known = [name for name, _ in visible_sessions(call.core, call.caller)][:200]
     hint = suggest(session_id, known) or "; telnet_list shows the open ones, and telnet_connect opens one"
     if waiting := call.core.registry.unadopted:
@@ -57,6 +60,8 @@ def endpoint_of(session: Session) -> str:
 
 async def disconnect(call: Call, request: Disconnect) -> DisconnectResult:
     session = look_up(call, request.session_id)
+    if not session and (refusal := of_another_node(call.caller, request.session_id)):
+        raise refusal
     was_open = bool(session and session.phase != "inactive")
     if session:
         session.close(f"{call.owner} disconnected it")

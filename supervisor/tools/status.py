@@ -8,6 +8,7 @@ import trio
 
 from keepline.protocol.status import CancelQuery, CancelQueryResult, PoolWorker, Status, StatusResult
 from keepline.supervisor import VERSION
+from keepline.supervisor.access.nodes import check_home
 from keepline.supervisor.processes.backlog import Job
 from keepline.supervisor.tools.call import Call
 
@@ -43,6 +44,7 @@ async def cancel_query(call: Call, request: CancelQuery) -> CancelQueryResult:
         if worker.pid == request.pid and job and _may_see(call, job):
             call.core.sqlite.stop(job, f"{call.owner} stopped it with sqlite_cancel")
             return CancelQueryResult(was_running=True)
+    check_home(call.caller)  # its queries run where its files are
     return CancelQueryResult(was_running=False)
 
 

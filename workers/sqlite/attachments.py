@@ -51,7 +51,8 @@ def vacuum(database: Database, sql: str, values: Bindings) -> None:
         return
     path = database.scope.resolve(_file_name(database, sql[into.end() :], values))
     if not database.scope.may_create or not os.path.isdir(os.path.dirname(path)):
-        raise ToolError("bad_path", f"cannot create {path}; name a file in a folder that exists")
+        way_out = database.scope.why_not_create or "name a file in a folder that exists"
+        raise ToolError("bad_path", f"cannot create {path}; {way_out}")
     if os.path.lexists(path) and not (os.path.isfile(path) and os.path.getsize(path) == 0):
         raise ToolError("bad_path", f"{path} exists, and VACUUM INTO overwrites nothing; name a new file")
     files = filter(None, map(database.connection.db_filename, database.connection.db_names()))

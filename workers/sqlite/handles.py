@@ -88,7 +88,8 @@ def ensure_file(path: str, scope: PathScope) -> bool:
     try:
         if not os.path.lexists(path):
             if not scope.may_create:
-                raise ToolError("bad_path", f"{path} does not exist, and this call creates no file; check the path")
+                reason = scope.why_not_create or "this call creates no file; check the path"
+                raise ToolError("bad_path", f"{path} does not exist, and {reason}")
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o644))
                 return True

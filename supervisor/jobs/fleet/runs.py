@@ -15,8 +15,13 @@ _ENDED_RUNS_KEPT = 20  # for each owner
 _WIND_UP_S = 3
 
 
-def new_run_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(2)}"
+def new_run_id(node: str | None) -> str:
+    """The time comes first, so that ids sort by it."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(2)}" + (f"@{node}" if node else "")
+
+
+def node_of_run(run_id: str) -> str:
+    return run_id.partition("@")[2]
 
 
 @dataclass(eq=False)

@@ -36,7 +36,7 @@ def export_file(call: Export, job: Job) -> ExportResult:
         return _export_inline(call, job)
     path = scope.resolve(call.file)
     if not scope.may_create:
-        raise ToolError("denied", "this role creates no file; read the rows with sqlite_query")
+        raise ToolError("denied", scope.why_not_create or "this role creates no file; read the rows with sqlite_query")
     if call.file.endswith("/"):
         raise ToolError("bad_path", f"{call.file} names a folder; give the path of a file")
     # A query may need no table. It then runs on an empty database in memory, unless it could replace a file.
