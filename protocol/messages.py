@@ -6,6 +6,7 @@ from msgspec import Raw, Struct, field
 
 from keepline.protocol.errors import ErrorCode
 from keepline.protocol.paths import PathScope
+from keepline.protocol.shares import DiskShare
 from keepline.protocol.writes import UndoLimits
 
 WorkerKind = Literal["telnet", "sqlite", "text"]
@@ -30,6 +31,8 @@ class JobLimits(Struct, omit_defaults=True):
     more_writes: bool = False  # others are queued for this file, so the last of them can empty the write-ahead log
     queued_for: str | None = None  # the path under which a write took its turn, which must be the file's real one
     undo: UndoLimits | None = None  # none for Keepline's own writes
+    disk: DiskShare | None = None  # a token's
+    token_workers: int = 1  # how many that token holds, with this one
     queued_s: float = 0
 
     @property

@@ -24,6 +24,19 @@ class PoolWorker(Result):
     running_s: float | None = None
 
 
+class Usage(Result):
+    connections: int
+    memory_bytes: int
+    workers: int
+    disk_bytes: int  # -1 while the disk does not answer
+
+
+class Share(Result):
+    token: str
+    used: Usage
+    allowed: Usage
+
+
 class StatusResult(Result, kw_only=True):
     version: str
     pid: int
@@ -34,6 +47,7 @@ class StatusResult(Result, kw_only=True):
     sqlite_workers: list[PoolWorker]
     limits: dict[str, float]
     node: str | None = None
+    shares: list[Share] | None = None
     fleets: list[FleetProgress] | None = None
 
 

@@ -42,6 +42,9 @@ class UndoBounds(Struct):
     max_age_s: float  # 0 when undo is turned off
     max_bytes: int
     write_bytes: int
+    data_folder: str = (
+        ""  # the tokens' folders are in it, and the logs of their databases are kept apart in the same way
+    )
 
 
 class UndoLimits(Struct):

@@ -17,6 +17,7 @@ from keepline.protocol.text import SweepRecordings
 from keepline.protocol.writes import UndoBounds
 from keepline.supervisor.access.approvals import Approvals
 from keepline.supervisor.access.audit import AuditFile, AuditLog, AuditRecord
+from keepline.supervisor.access.shares import Shares
 from keepline.supervisor.config.loading import Config
 from keepline.supervisor.config.secrets import SecretReader
 from keepline.supervisor.jobs.fleet.journal import mark_abandoned_runs
@@ -60,13 +61,20 @@ class Core:
             config, self.spawner, self.leases, self.session_events, nursery, is_daemon
         )
         self.registry = Registry(self.session_context)
-        self.sqlite = Pool("sqlite", keys.sqlite.max_workers, self.spawner, nursery, is_shared=is_daemon)
+        self.shares = Shares(config)
+        self.sqlite = Pool(
+            "sqlite", keys.sqlite.max_workers, self.spawner, nursery, is_shared=is_daemon, shares=self.shares
+        )
         self.text = Pool("text", _TEXT_WORKERS, self.spawner, nursery, is_shared=is_daemon)
         # Apart, or a slow grep would take the worker that has the terminal emulator and the templates loaded.
         self.grep = Pool("text", _TEXT_WORKERS, self.spawner, nursery, is_shared=is_daemon)
         undo = keys.undo
         self.undo_bounds = UndoBounds(
-            config.state.undo, undo.max_age_s * undo.enabled, undo.max_bytes, min(undo.write_bytes, undo.max_bytes // 2)
+            config.state.undo,
+            undo.max_age_s * undo.enabled,
+            undo.max_bytes,
+            min(undo.write_bytes, undo.max_bytes // 2),
+            config.state.data,
         )
         self.secrets = SecretReader()
         self.approvals = Approvals(keys.server.approval_s)

@@ -8,7 +8,8 @@ import os
 import re
 import secrets
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -23,6 +24,7 @@ from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.folders import StateFolder
 
 TOKENS_VERSION = 1
+_VOID = "-"  # in place of each digit of a revoked hash
 _Time = Annotated[datetime, Meta(tz=True)]
 
 
@@ -77,7 +79,7 @@ def read_tokens(state: StateFolder) -> list[Token]:
             text = file.read()
         if msgspec.json.decode(text, type=_Versioned).version > TOKENS_VERSION:
             raise TokenError(f"{state.tokens} was written by a later release; upgrade Keepline")
-        return msgspec.json.decode(text, type=_Contents).tokens
+        return [token for token in msgspec.json.decode(text, type=_Contents).tokens if _VOID not in token.sha256]
     except FileNotFoundError:
         return []
     except OSError as error:
@@ -139,16 +141,63 @@ def add_token(state: StateFolder, name: str, role: str, expires_at: datetime | N
     with _editing(state) as tokens:
         for other in tokens:
             if other.name.lower() == name.lower():  # some file systems would give the two one folder
-                raise TokenError(f'there is a token "{other.name}" already; revoke it first, or pick another name')
+                raise TokenError(f'there is a token "{other.name}" already; rotate or revoke it, or pick another name')
         tokens.append(token)
     return secret
 
 
-def revoke_token(state: StateFolder, name: str) -> None:
+def rotate_token(state: StateFolder, name: str, overlap: timedelta, expires_at: datetime | None) -> str:
+    """A new secret for the name. The earlier ones are good for the overlap, at most."""
+    now = datetime.now(UTC)
     with _editing(state) as tokens:
-        if name not in (names := [token.name for token in tokens]):
-            raise TokenError(f'there is no token "{name}"' + (suggest(name, names) or "; see `keepline token list`"))
-        tokens[:] = [token for token in tokens if token.name != name]
+        newest = _named(tokens, name)[-1]
+        if newest.has_expired and not expires_at:
+            raise TokenError(f'the token "{name}" has expired; give --expires for the new one')
+        for old in _named(tokens, name):
+            at, ends_at = tokens.index(old), min(now + overlap, old.expires_at or now + overlap)
+            tokens[at : at + 1] = [msgspec.structs.replace(old, expires_at=ends_at)] if ends_at > now else []
+        secret = new_secret(newest.node)
+        changes = {"sha256": digest(secret), "created_at": now.replace(microsecond=0)}
+        tokens.append(msgspec.structs.replace(newest, **changes, expires_at=expires_at or newest.expires_at))
+    return secret
+
+
+def revoke_token(state: StateFolder, name: str) -> None:
+    """The hashes are struck out where they stand, which needs no free space. Tidying the file may then fail."""
+    is_revoked = False
+    try:
+        with _editing(state) as tokens:
+            revoked = _named(tokens, name)
+            with open(state.tokens, "r+b", buffering=0) as file:
+                text = file.read()
+                for token in revoked:
+                    os.pwrite(file.fileno(), _VOID.encode() * len(token.sha256), text.index(token.sha256.encode()))
+                    tokens.remove(token)
+                os.fsync(file.fileno())
+            is_revoked = True
+    except TokenError:
+        if not is_revoked:
+            raise
+
+
+def note_use(state: StateFolder, token: Token) -> None:
+    """As the time of an empty file, so that the daemon never writes the token file."""
+    state.make(state.token_uses)
+    Path(state.token_uses, token.sha256[:16]).touch(0o600)
+
+
+def last_use(state: StateFolder, token: Token) -> datetime | None:
+    try:
+        return datetime.fromtimestamp(os.path.getmtime(f"{state.token_uses}/{token.sha256[:16]}"), UTC)
+    except OSError:
+        return None
+
+
+def _named(tokens: list[Token], name: str) -> list[Token]:
+    if not (found := [token for token in tokens if token.name == name]):
+        hint = suggest(name, (token.name for token in tokens)) or "; see `keepline token list`"
+        raise TokenError(f'there is no token "{name}"{hint}')
+    return found
 
 
 @contextlib.contextmanager
@@ -164,6 +213,12 @@ def _editing(state: StateFolder) -> Iterator[list[Token]]:
                 draft.flush()
                 os.fsync(draft.fileno())
             os.replace(draft.name, state.tokens)
+            with contextlib.suppress(OSError):  # not every file system can sync a folder
+                folder = os.open(state.path, os.O_RDONLY)
+                try:
+                    os.fsync(folder)
+                finally:
+                    os.close(folder)
     except OSError as error:
         raise TokenError(f"cannot write {state.tokens}: {error.strerror}") from None
 

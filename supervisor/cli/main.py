@@ -48,11 +48,14 @@ def build_parser() -> argparse.ArgumentParser:
     command("relay", "cli.relay:relay", "pass MCP on stdio to the daemon, starting it if need be")
     command("stop", "cli.control:stop", "end the daemon and its sessions")
     command("restart", "cli.control:restart", "replace the daemon, and keep its sessions")
-    token = command("token", "cli.tokens:token", "add, list or revoke the tokens that the network needs")
-    token.add_argument("action", choices=["add", "list", "revoke"])
+    token = command("token", "cli.tokens:token", "add, list, rotate or revoke the tokens that the network needs")
+    token.add_argument("action", choices=["add", "list", "rotate", "revoke"])
     token.add_argument("name", metavar="NAME", nargs="?")
     token.add_argument("--expires", metavar="WHEN", help="a duration such as 12h or 30d, or an ISO 8601 time")
     token.add_argument("--node", metavar="NAME", help="the machine that holds its files (default: server.node)")
+    token.add_argument(
+        "--overlap", metavar="TIME", default="1h", help="how long a rotated secret stays good (default: 1h)"
+    )
     command("ps", "cli.sessions:ps", "list the daemon's sessions")
     command("watch", "cli.sessions:watch", "follow a session, consuming nothing").add_argument("session", metavar="ID")
     command("attach", "cli.sessions:attach", "type in a session; Ctrl-] leaves").add_argument("session", metavar="ID")

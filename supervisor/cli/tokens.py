@@ -1,22 +1,32 @@
-"""`keepline token add`, `list` and `revoke`. They edit the token file, which a running daemon follows."""
+"""`keepline token add`, `list`, `rotate` and `revoke`. They edit the token file, which a running daemon follows."""
 
 import re
 from datetime import UTC, datetime, timedelta
 
-from keepline.supervisor.access.tokens import Token, TokenError, add_token, read_tokens, revoke_token
+from keepline.supervisor.access.tokens import (
+    Token,
+    TokenError,
+    add_token,
+    last_use,
+    read_tokens,
+    revoke_token,
+    rotate_token,
+)
 from keepline.supervisor.cli.terminal import print_table
 from keepline.supervisor.config.loading import ConfigError, load_config
 from keepline.supervisor.daemon.options import Options
+from keepline.supervisor.runtime.folders import StateFolder
 from keepline.supervisor.runtime.refusal import Refusal
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_LONGEST_S = 1e11
 
 
 def token(options: Options) -> int:
     if options.action != "list" and options.name is None:
         raise Refusal(f"give the token's name: keepline token {options.action} NAME")
     try:
-        {"add": _add, "list": _list, "revoke": _revoke}[options.action](options)
+        {"add": _add, "list": _list, "rotate": _rotate, "revoke": _revoke}[options.action](options)
     except (ConfigError, TokenError) as error:
         raise Refusal(str(error)) from None
     return 0
@@ -24,16 +34,19 @@ def token(options: Options) -> int:
 
 def parse_expiry(given: str, now: datetime) -> datetime:
     try:
-        if duration := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", given):
-            moment = now + timedelta(seconds=float(duration[1]) * _UNIT_S[duration[2]])
-        else:
-            moment = datetime.fromisoformat(given)
+        moment = datetime.fromisoformat(given) if (duration := _duration(given)) is None else now + duration
         moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise Refusal(f'--expires takes a duration (90s, 15m, 12h, 30d) or an ISO 8601 time, not "{given}"') from None
     if moment <= now:
         raise Refusal(f"--expires {given} has already passed")
     return moment
+
+
+def _duration(given: str) -> timedelta | None:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", given)
+    seconds = float(found[1]) * _UNIT_S[found[2]] if found else _LONGEST_S
+    return timedelta(seconds=seconds) if seconds < _LONGEST_S else None
 
 
 def _add(options: Options) -> None:
@@ -47,16 +60,34 @@ def _add(options: Options) -> None:
 
 
 def _list(options: Options) -> None:
-    print_table(["NAME", "ROLE", "CREATED", "EXPIRES"], [_row(token) for token in read_tokens(options.state)])
+    print_table(
+        ["NAME", "ROLE", "CREATED", "EXPIRES", "LAST USED"],
+        [_row(options.state, token) for token in read_tokens(options.state)],
+    )
+
+
+def _rotate(options: Options) -> None:
+    if options.role or options.read_only:
+        raise Refusal("a rotated token keeps its role; for another, revoke it and add it again")
+    if (overlap := _duration(options.overlap)) is None:
+        raise Refusal(f'--overlap takes a duration (0s, 15m, 12h, 30d), not "{options.overlap}"')
+    expires_at = None if options.expires is None else parse_expiry(options.expires, datetime.now(UTC))
+    print(rotate_token(options.state, options.name, overlap, expires_at))
 
 
 def _revoke(options: Options) -> None:
     revoke_token(options.state, options.name)
 
 
-def _row(token: Token) -> list[str]:
+def _row(state: StateFolder, token: Token) -> list[str]:
     expiry = _shown(token.expires_at) + " (expired)" * token.has_expired if token.expires_at else "never"
-    return [token.name, token.role, _shown(token.created_at), expiry]
+    return [
+        token.name,
+        token.role,
+        _shown(token.created_at),
+        expiry,
+        _shown(used) if (used := last_use(state, token)) else "never",
+    ]
 
 
 def _shown(moment: datetime) -> str:

@@ -57,6 +57,14 @@ class LimitKeys(Section):
     connections: _Count = 1024
     token_sessions: _Count = 1024
     token_calls: _Count = 1024
+    network_bytes: _Count = 1 << 30
+
+
+class ShareKeys(Section):
+    connections: _Count = 512
+    memory_bytes: _Count = 96 << 20
+    workers: _Count = 8
+    disk_bytes: Annotated[int, Meta(ge=1 << 20)] = 10 << 30
 
 
 class AuditKeys(Section):
@@ -96,6 +104,7 @@ class Role(Section):
     read_only: bool = False
     sees_all: bool = False
     idle_timeout_s: _Seconds | None = None
+    shares: dict[Literal["connections", "memory_bytes", "workers", "disk_bytes"], _Count] = {}
 
     def __post_init__(self) -> None:
         for pattern in (*(self.commands or ()), *self.confirm):
@@ -111,6 +120,7 @@ class Keys(Section):
     sqlite: SqliteKeys = field(default_factory=SqliteKeys)
     undo: UndoKeys = field(default_factory=UndoKeys)
     limits: LimitKeys = field(default_factory=LimitKeys)
+    shares: ShareKeys = field(default_factory=ShareKeys)
     audit: AuditKeys = field(default_factory=AuditKeys)
     server: ServerKeys = field(default_factory=ServerKeys)
     network: NetworkKeys = field(default_factory=NetworkKeys)

@@ -39,6 +39,7 @@ from keepline.supervisor.runtime.tasks import OrderedTasks
 _CALL, _LISTEN = "tools/call", "subscriptions/listen"
 _BATCH_REVISION = "2025-03-26"
 _MESSAGES_HELD = 4  # of the largest size
+_SMALL_CALLS_BYTES = 1 << 16
 
 
 class Dispatcher:
@@ -144,7 +145,7 @@ class Dispatcher:
 
     async def _start(self, request: Request) -> None:
         self._in_flight[request.id] = request
-        self.link.holdings.request_bytes += request.size
+        self.link.holdings.count(request.size)
         if (refusal := self._over_limits()) and request.method == _CALL:
             self._settle(request, self._reply(request, failure(ToolError("limit_exceeded", refusal))))
         elif refusal:
@@ -157,7 +158,11 @@ class Dispatcher:
     def _over_limits(self) -> str | None:
         if len(self._in_flight) > (limit := self._limits.calls_in_flight):
             return f"{limit} calls are in flight (limits.calls_in_flight); wait for some to finish"
-        if self.link.holdings.request_bytes > _MESSAGES_HELD * self._limits.message_bytes:
+        held, longest = self.link.holdings.request_bytes, self._limits.message_bytes
+        if account := self.link.holdings.account:  # it keeps room to read one more, if only to refuse it
+            is_over = held + longest > max(account.allowance("memory_bytes"), longest + _SMALL_CALLS_BYTES)
+            return f"{account.refusal('memory_bytes')}; wait for some calls to finish" if is_over else None
+        if held > _MESSAGES_HELD * longest:
             return f"the calls in flight hold {_MESSAGES_HELD} times limits.message_bytes; wait for some to finish"
         return None
 
@@ -196,7 +201,7 @@ class Dispatcher:
     def _settle(self, request: Request, reply: Message | None) -> None:
         if self._in_flight.get(request.id) is request:
             del self._in_flight[request.id]
-            self.link.holdings.request_bytes -= request.size
+            self.link.holdings.count(-request.size)
             request.sink.settle(request.id, reply)
             self._settled.unpark_all()
 

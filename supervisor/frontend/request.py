@@ -8,6 +8,7 @@ from typing import Any
 import trio
 
 from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.access.shares import Account
 from keepline.supervisor.frontend.asking import KnownRoots
 from keepline.supervisor.frontend.jsonrpc import CANCELLED, Message, RequestId, notification
 from keepline.supervisor.frontend.sink import Sink
@@ -19,11 +20,17 @@ from keepline.supervisor.tools.call import ClientRefused
 
 @dataclass(eq=False)
 class Holdings:
-    """The memory that is held for one stream, or for all the HTTP requests of one token."""
+    """The memory that is held for one stream, or for one token over all its connections."""
 
+    account: Account | None = None
     request_bytes: int = 0
     outboxes: set[Outbox] = field(default_factory=set)
     catching_up: FifoLock = field(default_factory=FifoLock)
+
+    def count(self, request_bytes: int) -> None:
+        self.request_bytes += request_bytes
+        if self.account:
+            self.account.add("memory_bytes", request_bytes)
 
     @property
     def unread_bytes(self) -> int:

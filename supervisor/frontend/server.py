@@ -17,11 +17,13 @@ from mcp_types.methods import validate_client_request
 
 from keepline.protocol.errors import ToolError
 from keepline.supervisor import VERSION
+from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.access.shares import Account
 from keepline.supervisor.core import Core
 from keepline.supervisor.frontend.asking import AskableClient, OpenQuestions
 from keepline.supervisor.frontend.completion import complete
 from keepline.supervisor.frontend.prompts import get_prompt, list_prompts
-from keepline.supervisor.frontend.request import Link, Request
+from keepline.supervisor.frontend.request import Holdings, Link, Request
 from keepline.supervisor.frontend.request_context import RequestContext, protocol_error
 from keepline.supervisor.frontend.resources import list_resources, list_templates, read_resource
 from keepline.supervisor.frontend.subscriptions import Feed, listen
@@ -56,6 +58,7 @@ class Frontend(Server[Any]):
         self.core = core
         self.questions = OpenQuestions()
         self.identity = self.server_info_stamp
+        self._token_holdings: dict[Account, Holdings] = {}
         self.middleware.clear()
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list_tools)
         for method, (params_type, look) in _LOOKS.items():
@@ -67,6 +70,11 @@ class Frontend(Server[Any]):
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(resources_changed=True))
+
+    def holdings_for(self, caller: Caller) -> Holdings:
+        if not (account := self.core.shares.of(caller.owner)):
+            return Holdings()
+        return self._token_holdings.setdefault(account, Holdings(account, outboxes=account.outboxes))
 
     def feed_of(self, link: Link) -> Feed:
         link.feed = link.feed or Feed(self.core, link.caller, link.notify, tells_of_list=True)

@@ -3,7 +3,7 @@
 Writes to one file go one at a time, in their order of arrival, so they neither fill the pool nor fight for the lock.
 Clients take turns, and one rule keeps room for others: a job starts only while the free workers outnumber those that
 its client holds plus those that its group holds. For a client that holds none, the group counts as one at most: it
-does not wait behind others' jobs, and still the group never gets the last worker.
+does not wait behind others' jobs, and still the group never gets the last worker. A token also stays within its share.
 """
 
 from collections import Counter, deque
@@ -16,6 +16,7 @@ import trio
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import JobLimits
+from keepline.supervisor.access.shares import Account, Shares
 from keepline.supervisor.runtime.events import log
 
 
@@ -66,6 +67,7 @@ class _Share:
 
     ready: dict[str | None, deque[Job]] = field(default_factory=dict)  # by group
     running: int = 0
+    account: Account | None = None
 
     def queue_of(self, job: Job) -> deque[Job]:
         return self.ready.setdefault(job.group, deque())
@@ -77,9 +79,10 @@ class _Share:
 
 
 class Backlog:
-    def __init__(self, workers: int, *, is_shared: bool) -> None:
+    def __init__(self, workers: int, *, is_shared: bool, shares: Shares | None = None) -> None:
         """The only client of a pool that is not shared has nobody to leave room for."""
         self._free = workers
+        self._tokens = shares
         self._is_shared = is_shared
         self._shares: dict[tuple[Hashable, bool], _Share] = {}
         self._groups = Counter[str | None]()  # the workers that each holds
@@ -104,8 +107,11 @@ class Backlog:
         self._share_of(job).queue_of(job).append(job)
 
     def peek(self) -> Job | None:
-        for share in self._shares.values():
+        for (_, writes), share in self._shares.items():
             room = self._free - share.running if self._is_shared else self._free
+            # One write may always go, or others' writes to its file would wait behind a token's long reads.
+            if share.account and (share.running or not writes) and not share.account.has_room("workers"):
+                continue
             for group, queue in share.ready.items() if room > 0 else ():
                 held = self._groups.get(group, 0)
                 for job in queue if (held if share.running else min(held, 1)) < room else ():
@@ -146,6 +152,9 @@ class Backlog:
     def _count(self, job: Job, share: _Share, workers: int) -> None:
         self._free -= workers
         share.running += workers
+        if account := share.account:
+            account.add("workers", workers)
+            job.limits.disk, job.limits.token_workers = account.disk, account.held["workers"]
         if job.group:
             self._groups[job.group] += workers
             if not self._groups[job.group]:
@@ -153,7 +162,7 @@ class Backlog:
 
     def _share_of(self, job: Job) -> _Share:
         if (share := self._shares.get(key := _key(job))) is None:
-            share = self._shares[key] = _Share()
+            share = self._shares[key] = _Share(account=self._tokens.of(job.requester.owner) if self._tokens else None)
         return share
 
 

@@ -16,6 +16,7 @@ import trio
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import JobLimits, WorkerKind
+from keepline.supervisor.access.shares import Shares
 from keepline.supervisor.processes.backlog import Backlog, Job
 from keepline.supervisor.processes.spawner import Spawner
 from keepline.supervisor.processes.worker import HUNG_AFTER_S, Pending, Worker, WorkerDied, request_for
@@ -46,7 +47,14 @@ class _Assignment:
 
 class Pool:
     def __init__(
-        self, kind: WorkerKind, max_workers: int, spawner: Spawner, nursery: trio.Nursery, *, is_shared: bool
+        self,
+        kind: WorkerKind,
+        max_workers: int,
+        spawner: Spawner,
+        nursery: trio.Nursery,
+        *,
+        is_shared: bool,
+        shares: Shares | None = None,
     ) -> None:
         self.max_workers = max_workers
         self.crashes = 0
@@ -56,7 +64,7 @@ class Pool:
         self._ids = itertools.count(1)
         self._idle: dict[Worker, float] = {}  # since when, oldest first
         self._busy: dict[Worker, _Assignment] = {}
-        self._backlog = Backlog(max_workers, is_shared=is_shared)
+        self._backlog = Backlog(max_workers, is_shared=is_shared, shares=shares)
         self._private_paths_sent = WeakKeyDictionary[Worker, frozenset[str] | None]()
         self._is_forking = False
         self._nap = trio.CancelScope()

@@ -15,6 +15,7 @@ class StateFolder:
         self.log = f"{self.path}/daemon.log"
         self.audit = f"{self.path}/audit.jsonl"
         self.tokens = f"{self.path}/tokens.json"
+        self.token_uses = f"{self.path}/token-uses"
         self.sessions = f"{self.path}/sessions"
         self.recordings = f"{self.path}/recordings"
         self.fleets = f"{self.path}/fleets"

@@ -23,6 +23,7 @@ async def server_status(call: Call, _: Status) -> StatusResult:
         "max_workers": keys.sqlite.max_workers,
         "memory_bytes": keys.sqlite.memory_bytes,
     }
+    shares = await core.shares.seen_by(call.caller)
     sessions = core.registry.sessions.values()
     return StatusResult(
         version=VERSION,
@@ -34,6 +35,7 @@ async def server_status(call: Call, _: Status) -> StatusResult:
         sqlite_workers=[_described(call, worker.pid, job) for worker, job in core.sqlite.workers.items()],
         limits=msgspec.structs.asdict(keys.limits) | sizes,
         node=keys.server.node,
+        shares=shares or None,
         fleets=[run.progress for run in core.fleets.runs.values() if run.is_visible_to(call.caller)] or None,
     )
 

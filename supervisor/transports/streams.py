@@ -11,7 +11,7 @@ import trio
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.frontend.dispatcher import Dispatcher
 from keepline.supervisor.frontend.jsonrpc import LineReader, Oversized
-from keepline.supervisor.frontend.request import Holdings, Link
+from keepline.supervisor.frontend.request import Link
 from keepline.supervisor.frontend.server import Frontend
 from keepline.supervisor.frontend.sink import Sink
 from keepline.supervisor.runtime.tasks import OrderedTasks
@@ -46,8 +46,10 @@ async def read_lines(descriptor: int, max_bytes: int) -> AsyncGenerator[bytes | 
 @contextlib.asynccontextmanager
 async def open_dispatcher(frontend: Frontend, caller: Caller, sink: Sink) -> AsyncIterator[Dispatcher]:
     """For a client with a stream of its own. Leaving it cancels whatever is still in flight."""
-    link = Link(caller, Holdings(outboxes={sink.outbox}), sink)
+    link = Link(caller, frontend.holdings_for(caller), sink)
+    link.holdings.outboxes.add(sink.outbox)
     with contextlib.ExitStack() as afterwards:
+        afterwards.callback(link.holdings.outboxes.discard, sink.outbox)
         async with trio.open_nursery() as nursery:
             yield afterwards.enter_context(contextlib.closing(Dispatcher(frontend, link, OrderedTasks(nursery))))
             nursery.cancel_scope.cancel()

@@ -19,6 +19,7 @@ from keepline.workers.sqlite.statements import Bindings, Running
 from keepline.workers.sqlite.values import SqlValue
 
 _MOST_ATTACHED = 125
+_NEW_FILE_BYTES = 4096
 
 
 def attach(database: Database, sql: str, values: Bindings, dry_run: bool) -> None:
@@ -33,8 +34,10 @@ def attach(database: Database, sql: str, values: Bindings, dry_run: bool) -> Non
         if dry_run and is_new:
             name = ""  # an empty database that leaves no file
         else:
+            database.disk.take(name, is_new * _NEW_FILE_BYTES)
             handles.ensure_file(name, database.scope)
     _run_attaching(database, "ATTACH", f"ATTACH ? AS {sql[keyword.end() :]}", [RawText(name)])
+    database.disk.bound(database.connection, database.connection.db_names()[-1])
 
 
 def detach(database: Database, sql: str, values: Bindings) -> None:
@@ -55,7 +58,13 @@ def vacuum(database: Database, sql: str, values: Bindings) -> None:
         raise ToolError("bad_path", f"cannot create {path}; {way_out}")
     if os.path.lexists(path) and not (os.path.isfile(path) and os.path.getsize(path) == 0):
         raise ToolError("bad_path", f"{path} exists, and VACUUM INTO overwrites nothing; name a new file")
-    files = filter(None, map(database.connection.db_filename, database.connection.db_names()))
+    connection = database.connection
+    files = filter(None, map(connection.db_filename, connection.db_names()))
+    sizes = (
+        connection.pragma("page_count", schema=each) * connection.pragma("page_size", schema=each)
+        for each in connection.db_names()
+    )
+    database.disk.take(path, max(_NEW_FILE_BYTES, *sizes))
     try:
         with contextlib.suppress(OSError), open(path, "ab") as copy:  # SQLite will name the fault
             os.fchmod(copy.fileno(), mode_for(path, [*files], os.fstat(copy.fileno()).st_gid))

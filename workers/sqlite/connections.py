@@ -14,6 +14,7 @@ from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import DatabaseCall, DatabaseResult
 from keepline.workers.jobs import Job
 from keepline.workers.sqlite import handles, rawtext
+from keepline.workers.sqlite.disk_share import DiskRoom
 from keepline.workers.sqlite.failures import FAILURES, explain
 from keepline.workers.sqlite.functions import add_functions
 from keepline.workers.sqlite.lexer import quote
@@ -37,6 +38,12 @@ class Database:
         self.path = self.handle.path
         if job.limits.queued_for not in (None, queue := rawtext.readable(self.path)):
             raise ToolError("database_busy", "its writes take turns under another name", queue=queue)
+        self.disk = DiskRoom(job.limits)
+        if self.created:
+            with contextlib.ExitStack() as refused:
+                refused.callback(os.unlink, self.path)
+                self.disk.take(self.path, 1)
+                refused.pop_all()
         self.sql = ""  # the statement in hand, for the sake of its error
         self.values: Values = ()
         self.reusable = True  # false once the connection may hold a setting, a TEMP table or an attachment
@@ -52,6 +59,8 @@ class Database:
         apsw.hard_heap_limit(self.job.limits.memory_bytes)
         try:
             self.connection = self.handle.connections.get(self._writes) or self._connect(self._writes)
+            if self._writes:
+                self.disk.bound(self.connection)
         except (ToolError, *FAILURES) as error:
             _Watch.database = None
             self.handle.disconnect(self._writes)
@@ -85,6 +94,8 @@ class Database:
     def _in_words(self, error: BaseException) -> ToolError:
         if isinstance(error, ToolError):
             return error
+        if self.disk.use and isinstance(error, apsw.FullError):
+            return self.disk.refusal()
         if self.explain_foreign_key and _is_foreign_key(error):
             with rawtext.lenient:
                 return self.explain_foreign_key()
@@ -157,6 +168,7 @@ class Database:
                 self.connection.execute("ROLLBACK")
             if self._writes:
                 self.connection.set_last_insert_rowid(0)
+                self.disk.unbind(self.connection)
                 if not self.job.limits.more_writes:
                     # A log left beside a file that is then replaced would be laid over the new one.
                     with contextlib.suppress(apsw.BusyError):

@@ -4,23 +4,30 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+import msgspec
 import trio
 
 from keepline.supervisor.access.caller import Caller, Restrictions, token_caller
-from keepline.supervisor.access.tokens import Token, TokenError, TokenFile, digest
+from keepline.supervisor.access.shares import Account, Shares
+from keepline.supervisor.access.tokens import Token, TokenError, TokenFile, digest, note_use
 from keepline.supervisor.config.loading import Config, ConfigError
 from keepline.supervisor.runtime.events import log
+from keepline.supervisor.runtime.threads import in_own_thread
 from keepline.supervisor.transports.network.replies import Rejection
 
 _LOOK_EVERY_S = 0.25
+_NOTE_USE_EVERY_S = 10
 
 
 class Grant:
     """One token's admission."""
 
-    def __init__(self, token: Token, caller: Caller) -> None:
+    def __init__(self, token: Token, caller: Caller, account: Account) -> None:
         self.token = token
+        self.account = account
+        self.is_in_use = True  # since its last use was written down
         self.over_http, self.over_websocket = replace(caller, via="http"), replace(caller, via="websocket")
+        self.note_use_at = 0.0
         self.withdrawn: str | None = None  # why
         self._scopes: set[trio.CancelScope] = set()
 
@@ -42,10 +49,11 @@ class Grant:
 
 
 class Authenticator:
-    def __init__(self, config: Config, limits: Restrictions) -> None:
+    def __init__(self, config: Config, limits: Restrictions, shares: Shares) -> None:
         """`limits` are the daemon's own. All but the role bind every token."""
         self._config = config
         self._limits = limits
+        self._shares = shares
         self._tokens: dict[str, Token] = {}
         self._grants: dict[str, Grant] = {}
         self._file = TokenFile(config.state)
@@ -60,9 +68,10 @@ class Authenticator:
         while (token := self._good_token(secret)).sha256 not in self._grants:
             caller = await trio.to_thread.run_sync(self._caller_for, token, abandon_on_cancel=True)  # it makes a folder
             if self._good_token(secret) == token:
-                self._grants.setdefault(token.sha256, Grant(token, caller))
+                self._grants.setdefault(token.sha256, Grant(token, caller, self._shares.open(caller)))
                 self._has_grants.set()
-        return self._grants[token.sha256]
+        (grant := self._grants[token.sha256]).is_in_use = True
+        return grant
 
     async def refresh(self) -> None:
         try:
@@ -74,7 +83,10 @@ class Authenticator:
             return
         self._tokens = tokens
         for known in list(self._grants.values()):
-            if self._tokens.get(known.token.sha256) != known.token:
+            token = self._tokens.get(known.token.sha256)
+            if token and msgspec.structs.replace(token, expires_at=known.token.expires_at) == known.token:
+                known.token = token  # a rotation moves its expiry
+            else:
                 self._withdraw(known, "the token has been revoked")
 
     async def watch(self) -> None:
@@ -84,11 +96,20 @@ class Authenticator:
             await trio.sleep(_LOOK_EVERY_S)
             with trio.move_on_after(_LOOK_EVERY_S):  # tokens expire even while the disk hangs
                 await self.refresh()
+                await self._note_uses()
             for known in list(self._grants.values()):
                 if known.token.has_expired:
                     self._withdraw(known, "the token has expired")
             if not self._grants:
                 self._has_grants = trio.Event()
+
+    async def _note_uses(self) -> None:
+        now = trio.current_time()
+        for known in list(self._grants.values()):
+            if known.is_in_use and now >= known.note_use_at:
+                known.is_in_use, known.note_use_at = False, now + _NOTE_USE_EVERY_S
+                with contextlib.suppress(OSError):
+                    await in_own_thread(note_use, self._config.state, known.token)
 
     def _good_token(self, secret: str) -> Token:
         if not (token := self._tokens.get(digest(secret.strip()))):

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
+from keepline.supervisor.access.shares import Account
 from keepline.supervisor.config.keys import Keys
 from keepline.supervisor.runtime.events import log
 from keepline.supervisor.transports.accepting import Acceptor
@@ -17,12 +18,15 @@ PARTING_S = 0.5
 _SPARE_CONNECTIONS = 64  # beyond those that may be at work, so that a newcomer can always be heard, if only for a 503
 _GRACE_S = 0.25  # to begin a request, and again to finish its head, before a connection can be closed to make room
 _PIECE_BYTES = 1 << 18
+_SMALL_MESSAGE_BYTES = 1 << 16
 
 
 class Peer(trio.abc.Stream):
     """A socket that breaks when its client stops taking what is sent."""
 
-    def __init__(self, connection: socket.socket, patience_s: float, slots: trio.CapacityLimiter) -> None:
+    def __init__(
+        self, connection: socket.socket, patience_s: float, message_bytes: int, slots: trio.CapacityLimiter
+    ) -> None:
         self.socket = trio.socket.from_stdlib_socket(connection)
         self.moved_at = self.heard_at = trio.current_time()  # in either direction, and from the client
         self.idle_since = self.moved_at  # only a request's first byte renews it, so a trickle gains nothing
@@ -31,13 +35,19 @@ class Peer(trio.abc.Stream):
         self._stream = trio.SocketStream(self.socket)
         self._patience_s = patience_s
         self._slots = slots
+        self._account: Account | None = None
+        self._message_bytes = message_bytes
+        self._reserving = trio.CancelScope()
+        self._arrived_bytes = self._reserved_bytes = 0  # of the message that is coming in
         self._has_begun_request = False
         self._sending = trio.CancelScope()
         self._leave_by = math.inf
 
     @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self, account: Account | None = None) -> Iterator[None]:
         """Raises `Rejection` if there is no room for it."""
+        if account and not account.has_room("connections"):
+            raise Rejection(429, f"{account.refusal('connections')}; close some, or try again")
         if not self.requests:
             try:
                 self._slots.acquire_on_behalf_of_nowait(self)
@@ -45,13 +55,38 @@ class Peer(trio.abc.Stream):
                 limit = self._slots.total_tokens
                 raise Rejection(503, f"the daemon has {limit} connections (limits.connections); try again") from None
         self.requests += 1
+        if account:
+            self._account = account
+            account.add("connections", 1)
         try:
             yield
         finally:
+            if account:
+                account.add("connections", -1)
+                with self.handing_over():
+                    self._account = None
             self.requests -= 1
             if not self.requests:
                 self._slots.release_on_behalf_of(self)
                 self.idle_since, self._has_begun_request = trio.current_time(), False
+
+    @contextlib.contextmanager
+    def handing_over(self) -> Iterator[None]:
+        """A message is complete. Its room is given back once a dispatcher has counted it."""
+        account, reserved = self._account, self._reserved_bytes
+        self._arrived_bytes = self._reserved_bytes = 0
+        self._reserving.cancel()
+        try:
+            yield
+        finally:
+            if account and reserved:
+                account.add("memory_bytes", -reserved)
+
+    async def _reserve_for_message(self, account: Account) -> None:
+        """Room for the longest, all at once, or many half-read messages could each wait for another to end."""
+        with trio.CancelScope() as self._reserving:
+            await account.take_memory(self._message_bytes)
+            self._reserved_bytes = self._message_bytes
 
     def finds_new_request(self) -> bool:
         """The kernel may hold one that this connection's task has had no turn to read."""
@@ -80,7 +115,10 @@ class Peer(trio.abc.Stream):
             raise trio.BrokenResourceError
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        if self._account and self._arrived_bytes > _SMALL_MESSAGE_BYTES and not self._reserved_bytes:
+            await self._reserve_for_message(self._account)
         data = await self._stream.receive_some(max_bytes)
+        self._arrived_bytes += len(data)
         self.moved_at = self.heard_at = trio.current_time()
         self._note_request()
         return data
@@ -101,6 +139,7 @@ class Connections:
         self._slots = trio.CapacityLimiter(keys.limits.connections)
         self._most_open = keys.limits.connections + _SPARE_CONNECTIONS
         self._patience_s = keys.network.client_timeout_s
+        self._message_bytes = keys.limits.message_bytes
         self._tls = tls
 
     async def serve(self, listener: socket.socket, handler: Handler) -> None:
@@ -108,7 +147,9 @@ class Connections:
         async with trio.open_nursery() as nursery:
             try:
                 while True:
-                    self.peers.add(peer := Peer(await acceptor.accept(), self._patience_s, self._slots))
+                    self.peers.add(
+                        peer := Peer(await acceptor.accept(), self._patience_s, self._message_bytes, self._slots)
+                    )
                     nursery.start_soon(self._serve_one, peer, handler)
                     await self._make_room()
             finally:

@@ -76,8 +76,8 @@ class HttpServer:
         exchange = Exchange(scope, receive, send)
         try:
             grant = await self._authenticator.admit(exchange.header(b"authorization"))
-            with scope[_PEER_IN_SCOPE].in_use():
-                await self._mcp.serve(exchange, grant)
+            with (peer := scope[_PEER_IN_SCOPE]).in_use(grant.account):
+                await self._mcp.serve(exchange, grant, peer)
         except Rejection as rejection:  # answered here, where a page is allowed to read why
             await exchange.reject(rejection)
 
@@ -87,8 +87,8 @@ class HttpServer:
         elif path == "/healthz":
             await exchange.respond(200, [(b"content-type", b"text/plain")], b"ok\n")
         else:
-            await self._authenticator.admit(exchange.header(b"authorization"))
-            await exchange.respond(200, [(b"content-type", CONTENT_TYPE)], self._metrics.render())
+            grant = await self._authenticator.admit(exchange.header(b"authorization"))
+            await exchange.respond(200, [(b"content-type", CONTENT_TYPE)], await self._metrics.render(grant.over_http))
 
     async def _serve_console(self, peer: Peer, exchange: Exchange, send: Send) -> None:
         receive: Receive = exchange.receive

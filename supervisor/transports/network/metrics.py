@@ -1,4 +1,4 @@
-"""Prometheus metrics. Labels come from closed sets (tools, outcomes, phases, pools), never from a caller."""
+"""Prometheus metrics. Labels come from closed sets (tools, outcomes, phases, pools, tokens), never from a caller."""
 
 from collections import Counter as Tally
 from collections.abc import Iterator, Sized
@@ -15,8 +15,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from keepline.protocol.catalogue import TOOLS
+from keepline.protocol.status import Share
 from keepline.supervisor import VERSION
 from keepline.supervisor.access.audit import AuditRecord
+from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.core import Core
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
@@ -28,6 +30,7 @@ class Metrics(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._core = core
         self._connections = connections
+        self._shares: list[Share] = []
         self._registry = registry = CollectorRegistry()
         self._calls = Counter("keepline_calls", "Calls that have ended.", ["tool", "outcome"], registry=registry)
         self._durations = Histogram(
@@ -41,7 +44,9 @@ class Metrics(Collector):
         self._calls.labels(tool, call.outcome).inc()
         self._durations.labels(tool).observe(call.duration_s)
 
-    def render(self) -> bytes:
+    async def render(self, reader: Caller) -> bytes:
+        """A token is told of its own share only, unless its role sees all."""
+        self._shares = await self._core.shares.seen_by(reader)
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
@@ -61,6 +66,13 @@ class Metrics(Collector):
             workers.add_metric([name, "busy"], busy)
             workers.add_metric([name, "idle"], len(pool.workers) - busy)
         yield from (about, sessions, restarts, workers)
+        used = GaugeMetricFamily("keepline_share_used", "What a token holds.", labels=["token", "resource"])
+        allowed = GaugeMetricFamily("keepline_share_allowed", "What it may hold now.", labels=["token", "resource"])
+        for share in self._shares:
+            for resource in share.used.__struct_fields__:
+                used.add_metric([share.token, resource], getattr(share.used, resource))
+                allowed.add_metric([share.token, resource], getattr(share.allowed, resource))
+        yield from (used, allowed)
         dropped_bytes = core.registry.dropped_bytes
         yield CounterMetricFamily("keepline_dropped_bytes", "Output that full buffers lost unread.", dropped_bytes)
         yield GaugeMetricFamily("keepline_calls_in_flight", "Calls in progress.", sum(core.token_calls.values()))

@@ -32,7 +32,7 @@ class Network:
         self._listeners = listeners
         self._limits = limits
         self._keys = config.keys.network
-        self._authenticator = Authenticator(config, limits)
+        self._authenticator = Authenticator(config, limits, frontend.core.shares)
         self._connections = Connections(config.keys, tls_context(self._keys))
         if config.keys.server.node:
             frontend.middleware.append(mirror_in_listing)

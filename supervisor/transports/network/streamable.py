@@ -5,7 +5,6 @@ Each token has its own table of clients, so an `Mcp-Session-Id` means nothing to
 
 import secrets
 from dataclasses import dataclass, field
-from typing import Any
 
 import trio
 from mcp.server.streamable_http import check_accept_headers
@@ -16,11 +15,11 @@ from keepline.protocol.catalogue import TOOLS
 from keepline.supervisor.frontend import jsonrpc, long_messages
 from keepline.supervisor.frontend.dispatcher import Dispatcher
 from keepline.supervisor.frontend.jsonrpc import Malformed, Message
-from keepline.supervisor.frontend.request import Holdings, Link
+from keepline.supervisor.frontend.request import Link
 from keepline.supervisor.frontend.server import Frontend
 from keepline.supervisor.runtime.tasks import OrderedTasks
 from keepline.supervisor.transports.network.authenticator import Grant
-from keepline.supervisor.transports.network.connections import PARTING_S
+from keepline.supervisor.transports.network.connections import PARTING_S, Peer
 from keepline.supervisor.transports.network.exchange import Exchange
 from keepline.supervisor.transports.network.replies import GOING_AWAY, Rejection
 from keepline.supervisor.transports.network.response import Response
@@ -51,14 +50,14 @@ class Streamable:
         self._tasks = OrderedTasks(nursery)
         self._tokens: dict[Grant, _TokenClients] = {}
 
-    async def serve(self, exchange: Exchange, grant: Grant) -> None:
+    async def serve(self, exchange: Exchange, grant: Grant, peer: Peer) -> None:
         """Raises `Rejection`."""
         if grant not in self._tokens:
             self._tokens[grant] = _TokenClients(self._frontend, grant, self._tasks)
             self._nursery.start_soon(self._keep, grant)
         try:
             with grant.while_good():
-                await self._tokens[grant].serve(exchange)
+                await self._tokens[grant].serve(exchange, peer)
         except Malformed as malformed:
             raise Rejection(400, str(malformed), malformed.reply) from None
         if grant.withdrawn and exchange.status is None:
@@ -80,9 +79,9 @@ class _TokenClients:
         self._grant = grant
         self._tasks = tasks
         self._keys = frontend.core.config.keys
-        self._holdings = Holdings()
+        self._holdings = frontend.holdings_for(grant.over_http)
 
-    async def serve(self, exchange: Exchange) -> None:
+    async def serve(self, exchange: Exchange, peer: Peer) -> None:
         limits, method = self._keys.limits, exchange.scope["method"]
         body = await exchange.body(limits.message_bytes, self._keys.network.client_timeout_s)
         is_modern = exchange.header(b"mcp-protocol-version") not in (None, *HANDSHAKE_PROTOCOL_VERSIONS)
@@ -94,13 +93,16 @@ class _TokenClients:
         elif method == "GET":
             await self._listen(exchange, self._known_client(exchange), response)
         else:
-            value = await long_messages.parse(body, limits.message_bytes, limits.message_depth)
-            message = {} if isinstance(value, list) else jsonrpc.check(value)
-            if is_modern and message:
-                check_routing(message, http.headers, has_node=bool(self._keys.server.node))
-            is_new = is_modern or (message.get("method") == "initialize" and exchange.header(_SESSION_ID) is None)
-            client = self._new_client(is_modern=is_modern) if is_new else self._known_client(exchange, message)
-            await self._answer(exchange, client, response, value, len(body))
+            with peer.handing_over():
+                value = await long_messages.parse(body, limits.message_bytes, limits.message_depth)
+                message = {} if isinstance(value, list) else jsonrpc.check(value)
+                if is_modern and message:
+                    check_routing(message, http.headers, has_node=bool(self._keys.server.node))
+                is_new = is_modern or (message.get("method") == "initialize" and exchange.header(_SESSION_ID) is None)
+                client = self._new_client(is_modern=is_modern) if is_new else self._known_client(exchange, message)
+                await client.dispatcher.receive(value, len(body), response)
+            del body, value, message  # a call that was refused must not hold them while its client reads
+            await self._answer(exchange, client, response)
 
     def _new_client(self, *, is_modern: bool) -> _Client:
         link = Link(self._grant.over_http, self._holdings)
@@ -137,9 +139,8 @@ class _TokenClients:
         finally:
             link.sink = None
 
-    async def _answer(self, exchange: Exchange, client: _Client, response: Response, value: Any, size: int) -> None:
+    async def _answer(self, exchange: Exchange, client: _Client, response: Response) -> None:
         dispatcher = client.dispatcher
-        await dispatcher.receive(value, size, response)
         if not client.session_id and dispatcher.revision in HANDSHAKE_PROTOCOL_VERSIONS:
             self._remember(client)
         if response.outbox.waiting_bytes or dispatcher.requests_of(response):

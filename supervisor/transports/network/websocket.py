@@ -7,6 +7,7 @@ from trio_websocket import ConnectionClosed, WebSocketConnection, WebSocketReque
 from wsproto.frame_protocol import CloseReason
 from wsproto.utilities import LocalProtocolError
 
+from keepline.supervisor.frontend.dispatcher import Dispatcher
 from keepline.supervisor.frontend.jsonrpc import LineReader, Oversized
 from keepline.supervisor.frontend.server import Frontend
 from keepline.supervisor.frontend.sink import Sink
@@ -45,7 +46,7 @@ class WebSocketServer:
                 if not shared.handshake.cancelled_caught:
                     try:
                         grant = await self._admit(request, host)
-                        afterwards.enter_context(peer.in_use())
+                        afterwards.enter_context(peer.in_use(grant.account))
                     except Rejection as refusal:
                         await request.reject(refusal.status, extra_headers=[*refusal.headers], body=refusal.body())
                     else:
@@ -77,13 +78,19 @@ class WebSocketServer:
                     async with open_dispatcher(self._frontend, grant.over_websocket, sink) as dispatcher:
                         with contextlib.suppress(ConnectionClosed):
                             while True:
-                                await dispatcher.receive_line(await self._next_line(websocket, shared), sink)
+                                await self._pass_on(await websocket.get_message(), peer, shared, dispatcher, sink)
+                                grant.is_in_use = True
                 finally:
                     peer.hurry()
                 nursery.cancel_scope.cancel()
 
-    async def _next_line(self, websocket: WebSocketConnection, shared: SharedStream) -> bytes | Oversized:
-        message = await websocket.get_message()
+    async def _pass_on(
+        self, message: str | bytes, peer: Peer, shared: SharedStream, dispatcher: Dispatcher, sink: Sink
+    ) -> None:
+        with peer.handing_over():
+            await dispatcher.receive_line(await self._as_line(message, shared), sink)
+
+    async def _as_line(self, message: str | bytes, shared: SharedStream) -> bytes | Oversized:
         await self._authenticator.refresh()
         await trio.lowlevel.checkpoint()
         line = message.encode() if isinstance(message, str) else message

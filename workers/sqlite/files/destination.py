@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from keepline.protocol.errors import ToolError
 from keepline.workers.jobs import Job
+from keepline.workers.sqlite.disk_share import DiskRoom
 
 _DATABASE_SUFFIXES = ("", "-wal", "-shm", "-journal")
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
@@ -55,7 +56,7 @@ def appearing(path: str, sources: list[str], overwrite: bool, job: Job) -> Itera
     folder, name = os.path.split(path)
     spare = f".keepline-{secrets.token_hex(8)}.part"
     try:
-        with contextlib.ExitStack() as stack:
+        with DiskRoom(job.limits).writing(path), contextlib.ExitStack() as stack:
             directory = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, directory)
             stack.callback(_remove, spare, directory)

@@ -48,7 +48,9 @@ def read_start(connection: apsw.Connection, known: Catalog | None) -> Start:
 
 
 def too_large(most_bytes: int) -> NotUndoable:
-    return NotUndoable(f"what it replaces is over {most_bytes} bytes (the config key undo.write_bytes)")
+    return NotUndoable(
+        f"what it replaces is over {most_bytes} bytes (undo.write_bytes, or a token's share of the disk)"
+    )
 
 
 class Difference:

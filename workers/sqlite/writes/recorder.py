@@ -11,7 +11,7 @@ import msgspec
 
 from keepline.protocol.sqlite import WriteCall
 from keepline.protocol.times import iso_time
-from keepline.protocol.writes import PastWrite
+from keepline.protocol.writes import PastWrite, UndoBounds
 from keepline.workers.sqlite.connections import Database
 from keepline.workers.sqlite.handles import Handle
 from keepline.workers.sqlite.rawtext import readable
@@ -24,6 +24,7 @@ from keepline.workers.sqlite.writes.sweeping import sweep
 from keepline.workers.sqlite.writes.undo_log import UndoLog, path_of
 
 _SWEEPS_TO_FILL = 64  # each time that a log grows by such a part of `max_bytes`, all are swept
+_PART_OF_A_SHARE = 4
 _LISTED_TABLES = 20
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -53,6 +54,8 @@ class Recorder:
         self._prepared: tuple[int, str] | None = None
         self._size = self._size_before = 0  # of the record, and of the log
         self.room = self._limits.bounds.write_bytes if self._limits and not self._reason else 0
+        if use := database.disk.use:
+            self.room = min(self.room, use.budget(use.undo, _PART_OF_A_SHARE) // 2)
 
     @property
     def catalog(self) -> Catalog | None:
@@ -68,7 +71,7 @@ class Recorder:
         if self._reason or not self._limits:
             raise NotUndoable(self._reason)
         if not self._kept.log:
-            self._kept.log = UndoLog.of(self._database.path, self._limits.bounds.folder)
+            self._kept.log = UndoLog.of(self._database.path, self._limits.bounds)
             weakref.finalize(self._database.handle, self._kept.log.close)
         return self._kept.log
 
@@ -135,12 +138,18 @@ class Recorder:
                 self.undo_id = prepared[1]
                 self._numbers.append(prepared[0])
                 log.mark_committed(*prepared)
-                step = self._limits.bounds.max_bytes // _SWEEPS_TO_FILL
-                if log.size() // step > self._size_before // step:
-                    sweep(self._limits.bounds)
+                self._sweep_if_due(self._limits.bounds, log.size())
             elif self._reason and self.undo_id:  # half a script cannot be undone
                 self.undo_id = None
                 log.remove(self._numbers)
+
+    def _sweep_if_due(self, bounds: UndoBounds, size: int) -> None:
+        if size // (step := bounds.max_bytes // _SWEEPS_TO_FILL) > self._size_before // step:
+            sweep(bounds)
+        if (use := self._database.disk.use) and (share := self._database.job.limits.disk):
+            budget = use.budget(use.undo, _PART_OF_A_SHARE)
+            if use.undo + size - self._size_before > budget:  # to half of it, so that the next writes need no sweep
+                sweep(msgspec.structs.replace(bounds, folder=share.undo, max_bytes=budget // 2 + self._size))
 
     def discard_uncommitted(self) -> None:
         """Where the transaction is still open. Otherwise the next write settles it."""
@@ -163,7 +172,7 @@ class Recorder:
             self._reason = "the schema holds text that is not UTF-8"
         except (apsw.Error, OSError, msgspec.DecodeError) as error:
             assert self._limits
-            path = path_of(self._database.path, self._limits.bounds.folder)
+            path = path_of(self._database.path, self._limits.bounds)
             self._reason = f"its record could not be kept in {path} ({error}); free some space, or remove that file"
         if self._reason and not self._database.connection.in_transaction:  # SQLite gave it up, for lack of memory
             raise MemoryError

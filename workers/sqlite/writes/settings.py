@@ -35,6 +35,9 @@ class Settings:
         if pragma.name == "synchronous":
             self._note(pragma, "every write is on the disk before it is acknowledged")
             return None
+        if pragma.name == "max_page_count" and self._database.disk.use:
+            self._note(pragma, "this token's share of the disk sets it")
+            return None
         if pragma.name not in self._known():
             self._note(pragma, "SQLite has no such PRAGMA")
         elif pragma.name == "foreign_keys":

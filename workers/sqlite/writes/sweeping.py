@@ -19,7 +19,7 @@ def sweep(bounds: UndoBounds, *_: object) -> None:
     """The largest logs give way first, so that a busy database does not push out a quiet one's records."""
     sizes: dict[str, int] = {}
     now = time.time()
-    for path in glob.glob(os.path.join(glob.escape(bounds.folder), "*.db")):
+    for path in glob.glob(os.path.join(glob.escape(bounds.folder), "**", "*.db"), recursive=True, include_hidden=True):
         with contextlib.suppress(*_FAULTS):
             if os.path.getmtime(path) < now - max(bounds.max_age_s, _UNUSED_S) and not os.path.exists(f"{path}-wal"):
                 os.unlink(path)

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import apsw
 import msgspec
 
-from keepline.protocol.writes import PastWrite, UndoLimits
+from keepline.protocol.paths import is_within
+from keepline.protocol.writes import PastWrite, UndoBounds, UndoLimits
 from keepline.workers.sqlite.rawtext import RawText
 from keepline.workers.sqlite.writes.catalog import ask
 from keepline.workers.sqlite.writes.record import Chunk, NotUndoable, Record
@@ -57,7 +58,9 @@ class UndoLog:
         self._connection = connection = apsw.Connection(RawText(path))
         try:
             connection.set_busy_timeout(_WAIT_MS)
-            connection.execute("PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 4194304").fetchall()
+            connection.execute(
+                "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 0; PRAGMA wal_autocheckpoint = 256"
+            ).fetchall()
             if (version := connection.pragma("user_version")) > VERSION:
                 raise NotUndoable(f"a later release of Keepline wrote {path}")
             if not version:
@@ -68,10 +71,11 @@ class UndoLog:
             raise
 
     @classmethod
-    def of(cls, database_path: str, folder: str) -> "UndoLog":
-        os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
-        os.makedirs(folder, 0o700, exist_ok=True)
-        return cls(path_of(database_path, folder))
+    def of(cls, database_path: str, bounds: UndoBounds) -> "UndoLog":
+        path = path_of(database_path, bounds)
+        for folder in (os.path.dirname(bounds.folder), bounds.folder, os.path.dirname(path)):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        return cls(path)
 
     def close(self) -> None:
         self._connection.close(True)
@@ -168,6 +172,10 @@ class UndoLog:
                 if (excess := excess - size) <= 0:
                     break
             self.remove(numbers)
+        if self._connection.total_changes():  # only now does the file shrink, and do the rows leave its own log
+            self._connection.set_busy_timeout(0)
+            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            self._connection.set_busy_timeout(_WAIT_MS)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -180,8 +188,10 @@ class UndoLog:
                 self._connection.execute("ROLLBACK")
 
 
-def path_of(database_path: str, folder: str) -> str:
-    return os.path.join(folder, f"{hashlib.sha256(os.fsencode(database_path)).hexdigest()[:32]}.db")
+def path_of(database_path: str, bounds: UndoBounds) -> str:
+    is_a_tokens = bounds.data_folder and is_within(database_path, [bounds.data_folder])
+    token = os.path.relpath(os.path.dirname(database_path), bounds.data_folder).split("/")[0] if is_a_tokens else ""
+    return os.path.join(bounds.folder, token, f"{hashlib.sha256(os.fsencode(database_path)).hexdigest()[:32]}.db")
 
 
 def _seen_by(limits: UndoLimits) -> dict[str, str | float]:
