@@ -15,6 +15,7 @@ from pathlib import Path
 
 from bench.bystander import TRIGGERS
 from bench.chart import chart
+from bench.tenants import NOISES
 
 SECTIONS = [
     "queries",
@@ -28,6 +29,7 @@ SECTIONS = [
     "soak",
     "daemon",
     "bystander",
+    "tenants",
     "chaos",
 ]
 _COMPARISONS = {">=": operator.ge, "<=": operator.le}
@@ -52,6 +54,7 @@ TARGETS = {
     "daemon.restart_s": ("<=", 10),
     "bystander.password_files.ratio": ("<=", 1.1),
     **{f"bystander.{name}.wait_ms": ("<=", 100) for name in TRIGGERS},
+    **{f"tenants.{noise.__name__}.ratio": ("<=", 3) for noise in NOISES},
     "fleet.fleet_1000_s": ("<=", 20),
     "soak.soak_grep_mb_per_s": (">=", 50),
     "undo.one_row_ratio": ("<=", 1.5),

@@ -3,12 +3,14 @@
 from msgspec import Struct
 
 from keepline.protocol.platforms import Newline, Platform
+from keepline.protocol.shares import DiskShare
 
 
 class Recording(Struct, frozen=True):
     folder: str  # this session's own
     max_bytes: int
     max_age_s: float
+    share: DiskShare | None = None  # a token's
 
 
 class Settings(Struct, kw_only=True):

@@ -170,8 +170,9 @@ async def _prepare(call: Call, request: Connect, device: Device | None, session_
     settings.host_fences = call.caller.host_allowlists(device)
     # What the operator has chosen to record, a caller cannot turn off.
     if merged.record or config.keys.telnet.record or (device and device.connect.record):
-        keys = config.keys.recording
-        settings.recording = Recording(recording_folder(call, session_name), keys.max_bytes, keys.max_age_s)
+        keys, account = config.keys.recording, call.core.shares.of(call.owner)
+        folder, share = recording_folder(call, session_name), account.disk if account else None
+        settings.recording = Recording(folder, keys.max_bytes, keys.max_age_s, share)
     secrets = {name: getattr(merged, name) for name in SECRET_NAMES}
     for name, source in device.secrets.items() if device else ():
         if secrets[name] is None:

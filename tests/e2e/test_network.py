@@ -338,7 +338,7 @@ def test_idle_connections_give_way_and_busy_ones_do_not(tight, closing):
     token = tight.token()
     for _ in range(8):
         closing(raw(tight.http_port))
-    clients = [closing(tight.client("ws", token)) for _ in range(4)]
+    clients = [closing(tight.client("ws")) for _ in range(4)]
     assert "limits.connections" in tight.post(token).text
     assert websocket_status(tight, token) == 503
     clients.pop().close()

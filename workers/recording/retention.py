@@ -2,12 +2,17 @@
 
 import fcntl
 import os
+import sys
 import time
 from contextlib import suppress
 
+from keepline.protocol.shares import DiskShare
 from keepline.protocol.text import SweepRecordings
 from keepline.workers.jobs import Job
 from keepline.workers.recording.format import list_segments
+
+_PART_OF_A_SHARE = 2
+_CHECK_EVERY_BYTES = 1 << 20
 
 
 def expire(folder: str, max_age_s: float) -> int:
@@ -18,12 +23,43 @@ def expire(folder: str, max_age_s: float) -> int:
 
 def shrink(folder: str, max_bytes: int) -> int:
     """Removes the oldest segments until the rest fit, and says how many bytes are left."""
-    files = _files(folder)
+    return _shrink(_files(folder), max_bytes)
+
+
+def _shrink(files: list[tuple[str, os.stat_result]], max_bytes: int) -> int:
     total = sum(status.st_size for _, status in files)
     for path, status in files:
         if total > max_bytes and _remove_unless_open(path):
             total -= status.st_size
     return total
+
+
+class ShareKeeper:
+    """Keeps all of a token's recordings within their part of its share of the disk, the oldest going first."""
+
+    def __init__(self, share: DiskShare | None) -> None:
+        self.segment_bytes = sys.maxsize  # whole segments go, so each must be a small part
+        self._share = share
+        self._check_at = 0
+        self._budget: int | None = None  # while it is exceeded
+
+    def is_exceeded(self, position: int) -> bool:
+        """`position` is how much output the session has had."""
+        if self._share and position >= self._check_at:
+            use = self._share.use()
+            budget = use.budget(use.recordings, _PART_OF_A_SHARE)
+            self._check_at = position + min(budget // 16, _CHECK_EVERY_BYTES)
+            self._budget = budget if use.recordings > budget else None
+            self.segment_bytes = budget // 8
+        return self._budget is not None
+
+    def make_room(self) -> None:
+        """Call it with no segment open."""
+        if self._share and self._budget is not None:
+            files = [file for session in _subfolders(self._share.recordings) for file in _files(session)]
+            _shrink(sorted(files, key=lambda file: file[1].st_mtime), self._budget * 3 // 4)
+            self._budget = None
+            self._share.use(is_fresh=True)
 
 
 def sweep_recordings(request: SweepRecordings, job: Job) -> int:

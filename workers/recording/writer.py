@@ -28,7 +28,7 @@ from keepline.workers.recording.format import (
     list_segments,
     recording_name,
 )
-from keepline.workers.recording.retention import expire, shrink
+from keepline.workers.recording.retention import ShareKeeper, expire, shrink
 from keepline.workers.window import visible_size
 
 # A limit is kept by removing whole segments, so each is a small share of it.
@@ -68,6 +68,7 @@ class Recorder:
         )
         self._file: int | None = None
         self._folder_bytes = 0
+        self._share = ShareKeeper(self._limits.share)
         self._attempt(self._resume)
 
     def append(self, data: bytes, position: int) -> None:
@@ -139,7 +140,8 @@ class Recorder:
     def _write_events(self, *events: tuple[str, str]) -> None:
         state, now = self._state, time.time()
         too_old = now - state.timestamp > 1 + self._limits.max_age_s / _SEGMENTS_IN_A_LIMIT
-        if too_old or state.size >= self._segment_bytes:
+        is_over_share = self._share.is_exceeded(state.position)
+        if too_old or is_over_share or state.size >= min(self._segment_bytes, self._share.segment_bytes):
             self._begin_segment()
         # The clock can be set back, and players want times in order.
         state.elapsed = max(state.elapsed, round(now - state.timestamp, 6))
@@ -148,6 +150,7 @@ class Recorder:
     def _begin_segment(self) -> None:
         state, settings = self._state, self._settings
         self.close()
+        self._share.make_room()
         expire(self._folder, self._limits.max_age_s)
         self._folder_bytes = shrink(self._folder, self._limits.max_bytes)
         segment = Segment(self._name, state.segment.number + 1 if state.segment else 1, state.position)

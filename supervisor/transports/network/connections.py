@@ -46,14 +46,14 @@ class Peer(trio.abc.Stream):
     @contextlib.contextmanager
     def in_use(self, account: Account | None = None) -> Iterator[None]:
         """Raises `Rejection` if there is no room for it."""
+        if not self.requests and not self._slots.available_tokens:
+            raise Rejection(
+                503, f"the daemon has {self._slots.total_tokens} connections (limits.connections); try again"
+            )
         if account and not account.has_room("connections"):
             raise Rejection(429, f"{account.refusal('connections')}; close some, or try again")
         if not self.requests:
-            try:
-                self._slots.acquire_on_behalf_of_nowait(self)
-            except trio.WouldBlock:
-                limit = self._slots.total_tokens
-                raise Rejection(503, f"the daemon has {limit} connections (limits.connections); try again") from None
+            self._slots.acquire_on_behalf_of_nowait(self)
         self.requests += 1
         if account:
             self._account = account
