@@ -20,6 +20,7 @@ from bench.tenants import NOISES
 SECTIONS = [
     "queries",
     "commands",
+    "audit",
     "sessions",
     "startup",
     "growth",
@@ -57,6 +58,7 @@ TARGETS = {
     **{f"tenants.{noise.__name__}.ratio": ("<=", 3) for noise in NOISES},
     "fleet.fleet_1000_s": ("<=", 20),
     "soak.soak_grep_mb_per_s": (">=", 50),
+    "audit.command_ratio": ("<=", 1.2),
     "undo.one_row_ratio": ("<=", 1.5),
     "undo.import_ratio": ("<=", 1.1),
     "files.import_peak_mb": ("<=", 100),

@@ -14,6 +14,7 @@ ErrorCode = Literal[
     "declined",
     "worker_crashed",
     "internal_error",
+    "audit_failed",
     "connect_failed",
     "session_not_found",
     "session_exists",

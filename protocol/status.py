@@ -49,6 +49,8 @@ class StatusResult(Result, kw_only=True):
     node: str | None = None
     shares: list[Share] | None = None
     fleets: list[FleetProgress] | None = None
+    audit_error: str | None = None  # why the audit log cannot be written
+    audit_lost: int | None = None
 
 
 class CancelQuery(Arguments):

@@ -16,7 +16,8 @@ from keepline.protocol.messages import JobLimits
 from keepline.protocol.text import SweepRecordings
 from keepline.protocol.writes import UndoBounds
 from keepline.supervisor.access.approvals import Approvals
-from keepline.supervisor.access.audit import AuditFile, AuditLog, AuditRecord
+from keepline.supervisor.access.audit.log import AuditLog
+from keepline.supervisor.access.audit.records import AuditRecord
 from keepline.supervisor.access.shares import Shares
 from keepline.supervisor.config.loading import Config
 from keepline.supervisor.config.secrets import SecretReader
@@ -49,7 +50,7 @@ class Core:
         self.nursery = nursery
         self.is_daemon = is_daemon
         self.is_audited = is_daemon if keys.audit.enabled is None else keys.audit.enabled
-        self.audit = AuditLog(AuditFile(config.state, keys.audit))
+        self.audit = AuditLog(config.state, keys.audit, is_kept=self.is_audited)
         self.started_at = time.monotonic()
         self.session_events = Topic[SessionEvent]()
         self.finished_calls = Topic[AuditRecord]()
@@ -80,6 +81,7 @@ class Core:
         self.approvals = Approvals(keys.server.approval_s)
         self.fleets = Fleets()
         self.decoding_turns = WeakValueDictionary[Hashable, FifoLock]()  # of clients with a bulk argument under way
+        self.intent_turns = WeakValueDictionary[Hashable, FifoLock]()  # of those whose intent is being written
         self.seeking_turns = WeakValueDictionary[Hashable, FifoLock]()  # of those whose file is being looked for
 
     def text_pool(self, group: str | None) -> Pool:

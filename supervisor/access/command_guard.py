@@ -14,7 +14,7 @@ from keepline.protocol.dialogue import Answer
 from keepline.protocol.errors import ToolError
 from keepline.protocol.platforms import Platform, builtin_platforms
 from keepline.protocol.ring import Ring
-from keepline.supervisor.access.audit import MAX_TEXT_CHARACTERS
+from keepline.supervisor.access.audit.records import MAX_TEXT_CHARACTERS
 from keepline.supervisor.access.lines import EXIT_CHECK, Input, Lines, confirm_rule, judge
 from keepline.supervisor.access.password_prompts import asks_for_password, is_password_prompt
 from keepline.supervisor.access.secrecy import (
@@ -22,12 +22,14 @@ from keepline.supervisor.access.secrecy import (
     brings_a_password_prompt,
     expects_a_password_prompt,
     is_plain_text,
+    pieces_without_settings_of_secrets,
     without_settings_of_secrets,
 )
 from keepline.supervisor.config.keys import Role
 
-_REFUSALS = ("denied", "declined", "session_busy")  # a call that ends so has typed nothing
+_REFUSALS = ("denied", "declined", "session_busy", "audit_failed")  # a call that ends so has typed nothing
 _REMEMBERED_CHARACTERS = 1000
+_LINES_IN_A_PIECE = 200
 _PROMPT_BYTES = 200
 _UNKNOWN = "(unknown)"
 
@@ -61,6 +63,7 @@ class Command:
         self.answers = [(Lines(answer.send, answer.key), answer.expect) for answer in answers]
         self.extras = extras
         self.outcome: Outcome | None = None  # of a run that has ended
+        self.is_cut_in_the_log = False
         # What a session's guard has seen.
         self.onto: str | None = None  # the unfinished line that it was judged with
         self.follows_enable = False
@@ -80,14 +83,25 @@ class Command:
             yield self._labelled(index, entry, is_hidden=secrecy == "password" or is_harmless)
 
     def for_the_log(self) -> str | None:
-        """Only as much as the log keeps is looked at."""
+        """Only as much is looked at as the log keeps of a refusal."""
         text, enough = "", 2 * MAX_TEXT_CHARACTERS
         for index, (entry, secrecy) in enumerate(self._inputs()):
             text += "\n" * bool(index) + self._labelled(index, entry, is_hidden=secrecy != "plain")
             if len(text) > enough:
+                self.is_cut_in_the_log = True
                 rest = f"… ({max(len(text), len(self.lines.text))} characters)"
                 return without_settings_of_secrets(text[:enough])[: MAX_TEXT_CHARACTERS - len(rest)] + rest
         return without_settings_of_secrets(text) or None
+
+    def whole_for_the_log(self) -> Iterator[str]:
+        """In pieces, between which the caller can pause."""
+        lines: list[str] = []
+        for index, (entry, secrecy) in enumerate(self._inputs()):
+            lines.append("\n" * bool(index) + self._labelled(index, entry, is_hidden=secrecy != "plain"))
+            if len(lines) == _LINES_IN_A_PIECE:
+                yield from pieces_without_settings_of_secrets("".join(lines))
+                lines.clear()
+        yield from pieces_without_settings_of_secrets("".join(lines))
 
     def ending(self) -> list[Input]:
         """The last two of its lines, which decide what it leaves unfinished. The last is masked, to be remembered."""
@@ -166,13 +180,18 @@ class CommandGuard:
             None if echo.endswith(HIDDEN) else echo,
         )
 
+    def look_at(self, command: Command) -> None:
+        """Tells it whether its first line would be a password."""
+        if command.lines.last_two():
+            self._look_for_a_password_prompt(command)
+            command.follows_enable = self._enabled_at is not None and not self._shows_a_new_line(self._enabled_at)
+
     @contextmanager
     def admitting(self, command: Command) -> Iterator[None]:
         """Goes around the whole call, since a password can be sent straight after `enable`, before the device asks."""
         command.onto, before, typings = self.unfinished_line, self._enabled_at, self._typings
+        self.look_at(command)
         if lines := command.lines.last_two():
-            self._look_for_a_password_prompt(command)
-            command.follows_enable = before is not None and not self._shows_a_new_line(before)
             if brings_a_password_prompt(lines[-1].text):
                 self._enabled_at = self._ring.end
             elif not command.follows_enable or any(line.ends_the_line for line in lines):

@@ -1,7 +1,7 @@
 """Keeping passwords out of the audit log, of questions, and of what is sent to a client's model."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from keepline.supervisor.access.password_prompts import is_password_prompt
 
@@ -28,6 +28,8 @@ _AFTER_A_KEYWORD = re.compile(
 )
 # Most lines hold no part of any keyword, which is far quicker to see.
 _HINT = re.compile("pass|secret|community|key|psk|auth|priv")
+_PIECE_CHARACTERS = 8192
+_LOOK_AHEAD_CHARACTERS = 1024
 _PLAIN_PATTERN = re.compile(r"(?:\(\?i\))?(?:\[\w\w\]|[\w :'@])+(?: \?|\\s\*)?\$?")
 _BRINGS_A_PASSWORD_PROMPT = re.compile(r"(?i)\s*(?:en(?:a|ab|abl|able)?(?: \d+)?|su(?: .*)?|super.*|passwd(?: .*)?)\s*")
 
@@ -50,6 +52,21 @@ def without_secrets(text: str, secrets: Iterable[str | None]) -> str:
 def without_settings_of_secrets(text: str) -> str:
     """Hides the word after `password`, `secret` and their like, as configuration lines have them."""
     return _AFTER_A_KEYWORD.sub(rf"\1{HIDDEN}", text) if _HINT.search(text.lower()) else text
+
+
+def pieces_without_settings_of_secrets(text: str) -> Iterator[str]:
+    """The same, for a text so long that the caller must pause between pieces."""
+    start = 0
+    while start < len(text):
+        end = start + _PIECE_CHARACTERS
+        horizon = end + _LOOK_AHEAD_CHARACTERS
+        if _HINT.search(text[start:horizon].lower()):
+            while (found := _AFTER_A_KEYWORD.search(text, start, horizon)) and found.start() < end:
+                found = _AFTER_A_KEYWORD.match(text, found.start()) or found  # the secret may go past the horizon
+                yield text[start : found.end(1)] + HIDDEN
+                start = found.end()
+        yield text[start:end]
+        start = max(start, end)
 
 
 def brings_a_password_prompt(line: str) -> bool:

@@ -7,22 +7,24 @@ from functools import partial
 from typing import Annotated, Literal
 
 import trio
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from keepline.protocol.errors import ToolError
 from keepline.protocol.fields import Arguments
-from keepline.supervisor.access.audit import AuditRecord, audit_files
+from keepline.supervisor.access.audit.records import AuditRecord, shortened
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.console.audit_pages import LogPosition, Stretch, end_of, read_back
 from keepline.supervisor.console.page import Page
 
 PAGE_RECORDS = 100
 _REFRESH_S = 0.5
+_SHOWN_CHARACTERS = 20_000
 _Words = Annotated[str, Meta(max_length=200)]
 _OUTCOMES: dict[str, Callable[[AuditRecord], bool]] = {
     "any": lambda record: True,
     "ok": lambda record: record.outcome == "ok",
     "failed": lambda record: record.outcome not in ("ok", "input_required"),
+    "unknown": lambda record: record.outcome == "unknown",
     "denied": lambda record: record.decision == "denied",
     "confirmed": lambda record: record.decision == "confirmed",
     "declined": lambda record: record.decision == "declined",
@@ -33,7 +35,7 @@ class Activity(Struct, tag="activity"):
     search: _Words = ""
     owner: _Words = ""
     tool: _Words = ""
-    outcome: Literal["any", "ok", "failed", "denied", "confirmed", "declined"] = "any"
+    outcome: Literal["any", "ok", "failed", "unknown", "denied", "confirmed", "declined"] = "any"
     source: Literal["any", "clients", "console"] = "any"
     within_s: Annotated[int, Meta(ge=0, le=10**9)] = 0  # 0 for all time
 
@@ -56,7 +58,7 @@ async def feed(page: Page, view: Activity) -> None:
 
     def hear(record: AuditRecord) -> None:
         if wanted(record):
-            fresh.appendleft(record)
+            fresh.appendleft(_as_shown(record))
 
     with core.finished_calls.listening(hear):
         while True:
@@ -64,7 +66,7 @@ async def feed(page: Page, view: Activity) -> None:
             fresh.clear()
             end = end_of(await core.audit.status())
             stretch = await read_log(page, end, wanted, PAGE_RECORDS, view.within_s)
-            await page.tell("activity", {**stretch._asdict(), "is_kept": core.is_audited})
+            await page.tell("activity", {**stretch._asdict(), "is_kept": core.is_audited, "fault": core.audit.fault})
             while True:
                 await trio.sleep(_REFRESH_S)
                 if len(fresh) > PAGE_RECORDS and core.is_audited:
@@ -85,13 +87,18 @@ async def read_log(
 ) -> Stretch:
     if not start:
         return Stretch([], None)
-    config = page.core.config
     since = time.time() - within_s if within_s else 0
-    read = partial(read_back, audit_files(config.state, config.keys.audit), start, wanted, most=most, since=since)
+    read = partial(read_back, page.core.audit.paths, start, wanted, most=most, since=since)
     try:
-        return await trio.to_thread.run_sync(read, abandon_on_cancel=True, limiter=page.disk)
+        records, rest = await trio.to_thread.run_sync(read, abandon_on_cancel=True, limiter=page.disk)
     except OSError as error:
         raise ToolError("bad_path", f"the audit log cannot be read: {error}") from None
+    return Stretch([*map(_as_shown, records)], rest)
+
+
+def _as_shown(record: AuditRecord) -> AuditRecord:
+    text = shortened(record.text, _SHOWN_CHARACTERS)
+    return record if text is record.text else structs.replace(record, text=text)
 
 
 def _filter(caller: Caller, view: Activity) -> Callable[[AuditRecord], bool]:
@@ -102,7 +109,8 @@ def _filter(caller: Caller, view: Activity) -> Callable[[AuditRecord], bool]:
             return False
         if view.source != "any" and (record.via == "console") != (view.source == "console"):
             return False
-        text = f"{record.target or ''} {record.text or ''} {record.outcome}".casefold() if words else ""
+        parts = (record.target, record.text, record.outcome, record.address, record.undo_id, *(record.devices or ()))
+        text = " ".join(filter(None, parts)).casefold() if words else ""
         return all(word in text for word in words) and may_read(caller, record)
 
     return wanted

@@ -2,19 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from datetime import datetime
 from itertools import dropwhile
 from typing import Annotated, BinaryIO, NamedTuple
 
-import msgspec
 from msgspec import Meta, Struct
 
-from keepline.supervisor.access.audit import AuditRecord
+from keepline.supervisor.access.audit.archive import lines_backwards
+from keepline.supervisor.access.audit.records import UNKNOWN, AuditRecord, decode_record
 
 MOST_SCANNED_BYTES = 4 << 20
-_BLOCK_BYTES = 128 << 10  # several times the longest record
-_decode = msgspec.json.Decoder(AuditRecord).decode
 
 
 class LogPosition(Struct, frozen=True):
@@ -50,8 +48,10 @@ def read_back(
                 return Stretch(records, LogPosition(inode, end))
             scanned += len(line)
             with contextlib.suppress(ValueError):
-                record = _decode(line)
+                record = decode_record(line)
                 if since and ended_at(record) < since:
+                    if record.outcome == UNKNOWN:  # a later server wrote it, so newer ones may lie before it
+                        continue
                     break
                 if wanted(record):
                     records.append(record)
@@ -68,17 +68,5 @@ def _lines(paths: list[str], start: LogPosition) -> Generator[tuple[str, int, by
                 files[str(os.fstat(file.fileno()).st_ino)] = file
         for inode in dropwhile(lambda inode: inode != start.inode, files):
             size = os.fstat(files[inode].fileno()).st_size
-            for end, line in _backwards(files[inode], min(size, start.offset) if inode == start.inode else size):
+            for end, line in lines_backwards(files[inode], min(size, start.offset) if inode == start.inode else size):
                 yield inode, end, line
-
-
-def _backwards(file: BinaryIO, end: int) -> Iterator[tuple[int, bytes]]:
-    while end > 0:
-        begin = max(0, end - _BLOCK_BYTES)
-        if not (block := os.pread(file.fileno(), end - begin, begin)):
-            return
-        if begin:
-            block = block.partition(b"\n")[2] or block
-        for line in reversed(block.splitlines(keepends=True)):
-            yield end, line
-            end -= len(line)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import trio
 
-from keepline.supervisor.access.audit import AuditRecord
+from keepline.supervisor.access.audit.records import AuditRecord
 from keepline.supervisor.console.activity import may_read, read_log
 from keepline.supervisor.console.audit_pages import end_of, ended_at
 from keepline.supervisor.console.page import Page

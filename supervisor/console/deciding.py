@@ -52,4 +52,5 @@ async def decide(page: Page, request: Decide) -> None:
     async with guarded(call, TOOLS[approval.tool], "console_approve" if request.grant else "console_refuse"):
         if not approval.is_up_to(page.caller):
             raise ToolError("denied", f"the role {page.caller.role_name} only reads, so it may not decide")
+        call.entry.is_change = True
         page.core.approvals.decide(approval, grant=request.grant)

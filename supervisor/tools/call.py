@@ -1,7 +1,9 @@
 """One call in flight: who made it, and the way back to the client."""
 
+import os
+import time
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -10,7 +12,15 @@ import trio
 from keepline.protocol.errors import ErrorCode, ToolError
 from keepline.protocol.messages import JobLimits
 from keepline.protocol.paths import PathScope
-from keepline.supervisor.access.audit import Decision
+from keepline.protocol.times import iso_time
+from keepline.supervisor.access.audit.records import (
+    AUDIT_VERSION,
+    UNKNOWN,
+    AuditRecord,
+    Decision,
+    client_address,
+    shortened,
+)
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.access.nodes import check_home, lacking_home
 from keepline.supervisor.core import Core
@@ -18,6 +28,7 @@ from keepline.supervisor.runtime.fifo_lock import FifoLock
 from keepline.supervisor.runtime.threads import in_own_thread
 
 _SEEKING_S = 10
+_REFUSALS = ("denied", "declined", "input_required", "session_busy", "audit_failed")
 _YES_FORM = {
     "type": "object",
     "properties": {"confirm": {"type": "boolean", "title": "Yes, go ahead"}},
@@ -67,6 +78,19 @@ class Client:
 
 
 @dataclass(eq=False)
+class Entry:
+    """What the audit log keeps of a call, besides its caller, its target and its text."""
+
+    started_at: float = field(default_factory=time.time)
+    address: str | None = field(default_factory=client_address.get)
+    id: str | None = None  # once it has asked for an intent
+    is_change: bool = False
+    has_acted: bool = False  # so it stays a change if the rest of it is refused
+    is_committed: bool = False  # whole, so a cancellation comes too late
+    facts: dict[str, Any] = field(default_factory=dict)  # further fields of its line
+
+
+@dataclass(eq=False)
 class Call:
     core: Core
     caller: Caller
@@ -78,6 +102,7 @@ class Call:
     target: str | None = None  # for the audit log, as is the next
     text: str | None = None
     may_create: bool = True  # false for what only looks, such as a resource
+    entry: Entry = field(default_factory=Entry)
 
     @property
     def owner(self) -> str:
@@ -94,6 +119,51 @@ class Call:
     @property
     def is_congested(self) -> bool:
         return self.client.is_congested
+
+    def holding_its_place(self) -> FifoLock:
+        """Goes around the writing of an intent, so that the client's later calls do not overtake this one."""
+        return self.core.intent_turns.setdefault(self.share, FifoLock())
+
+    async def intend(self, *, without_text: bool = False) -> None:
+        """Comes before anything is typed or written, and again if the text changes. Raises `audit_failed`."""
+        if self.core.is_audited:
+            self.entry.id = self.entry.id or os.urandom(8).hex()
+            intent = self._record(UNKNOWN, is_change=True)
+            intent.text, intent.devices = None if without_text else intent.text, None
+            await self.core.audit.intend(intent)
+        self.entry.is_change = True
+
+    async def conclude(self, outcome: str) -> None:
+        core, entry = self.core, self.entry
+        if core.is_audited or core.finished_calls.listeners:
+            if outcome == "cancelled" and entry.is_committed:
+                outcome = "ok"
+            elif outcome == "cancelled" and entry.is_change and core.audit.is_closed:
+                outcome = UNKNOWN  # the server is leaving, and a device goes on with what was typed
+            is_change = entry.has_acted or (entry.is_change and outcome not in _REFUSALS)
+            core.finished_calls.publish(record := self._record(outcome, is_change=is_change))
+            if core.is_audited:
+                await core.audit.write(record)
+
+    def _record(self, outcome: str, *, is_change: bool) -> AuditRecord:
+        caller, entry = self.caller, self.entry
+        return AuditRecord(
+            version=AUDIT_VERSION,
+            id=entry.id,
+            time=iso_time(entry.started_at),
+            owner=caller.owner,
+            role=caller.role_name,
+            via=caller.via,
+            address=entry.address,
+            tool=self.tool,
+            target=shortened(self.target),
+            text=self.text if is_change else shortened(self.text),
+            decision=self.decision,
+            outcome=outcome,
+            duration_s=round(time.time() - entry.started_at, 6),
+            change=is_change,
+            **entry.facts,
+        )
 
     def in_turn(self) -> "Call":
         """For a job done while others queue behind the call, which therefore must not wait for its client to read."""

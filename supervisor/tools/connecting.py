@@ -23,7 +23,7 @@ from keepline.supervisor.sessions.leases import Attempt, Lease, QueueTicket
 from keepline.supervisor.sessions.lifetime import is_worth_retrying, pauses
 from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.call import Call
-from keepline.supervisor.tools.sessions import endpoint_of
+from keepline.supervisor.tools.sessions import endpoint_at, endpoint_of
 
 _AS_GIVEN = [name for name in Connect.__struct_fields__ if name in Settings.__struct_fields__]
 _LONGEST_RETRY_PAUSE_S = 2
@@ -39,7 +39,7 @@ async def connect(call: Call, request: Connect) -> ConnectResult:
     ticket = QueueTicket(call.owner, request.session_id, [device.name for device in devices])
     with call.core.leases.attempting(ticket) as attempt:
         session, login = await open_session(call, request, devices, attempt=attempt)
-    settings = session.settings
+    settings, call.entry.is_change = session.settings, True
     call.target = f"{settings.name} ({endpoint_of(session)})"
     result = ConnectResult(settings.name, settings.host, settings.port, iso_time(settings.opened_at), settings.device)
     if login:
@@ -102,10 +102,13 @@ async def open_session(
                 call.report(f"waiting for a turn on {request.device}")
                 lease = await core.leases.take(devices, max(first.wait_s, lease_wait_s), attempt)
             backoff, untried = pauses(min(_LONGEST_RETRY_PAUSE_S, core.config.keys.telnet.max_backoff_s)), list(devices)
-            failures = FailedConnects(core.session_events)
+            failures, intended = FailedConnects(core.session_events), None
             while True:
                 settings, secrets = await _prepare(call, request, lease.device if lease else None, name)
                 settings.fleet = fleet
+                if settings.login and (place := f"{name} ({endpoint_at(settings)})") != intended:
+                    call.target = intended = place
+                    await call.intend()
                 try:
                     session, login = await core.registry.open(settings, secrets)
                     break

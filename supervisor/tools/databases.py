@@ -1,7 +1,9 @@
 """Every SQLite tool: the supervisor finds the file's queue and a worker, and asks a person where the role says so."""
 
 import os
+import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,7 +14,7 @@ from keepline.protocol.paths import PathScope
 from keepline.protocol.sqlite import AlterTable, DatabaseCall, Insert, Transaction, Undo, Update
 from keepline.protocol.writes import Consequences, UndoLimits
 from keepline.supervisor.processes.backlog import Job
-from keepline.supervisor.processes.writes import write_in_turn
+from keepline.supervisor.processes.writes import Hearer, run_to_its_end, write_in_turn
 from keepline.supervisor.runtime.logs import printable
 from keepline.supervisor.tools.call import Call
 
@@ -21,6 +23,15 @@ _SHOWN_CONTENT = 500
 _LISTED_CHARACTERS = 200
 _SHOWN_TABLES = 20
 _SHOWN_ITEMS = {"rows": 10, "statements": 2000}
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+# The fields that every write's result starts with. The rows that may follow them are never looked at.
+_RESULT_HEAD = re.compile(
+    rb'\{(?:,?"(?:db_created|db_path|effects|dropped|undo_id)":(?:true|%b|\[(?:%b|[^]"]++)*+\]))*+' % (_STRING, _STRING)
+)
+
+
+class _Committed(Consequences):
+    undo_id: str | None = None
 
 
 async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
@@ -32,12 +43,17 @@ async def read_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
         # An export over a database destroys more than any DROP.
         await call.confirm(_question(call, request, {"replaces": printable(paths.locate(request.file))}))
     file = os.path.normpath(paths.locate(request.db_path))
-    return await call.core.sqlite.run(Job(request, call.limits(request.timeout_s, paths), call, group=file))
+    hear = await _intend(call) if isinstance(request, Export) and request.file else None
+    job = Job(request, call.limits(request.timeout_s, paths), call, group=file)
+    return await run_to_its_end(call.core.sqlite, job, hear)
 
 
 async def write_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
     call.may_create &= not isinstance(request, Undo)
     paths = await _scope(call, request)
+    only_looks = getattr(request, "dry_run", False) or (isinstance(request, Undo) and not request.undo_id)
+    if getattr(request, "dry_run", False):
+        call.entry.facts["status"] = "dry_run"
     text = call.text and call.text[:_LISTED_CHARACTERS]
     undo = UndoLimits(call.core.undo_bounds, call.owner, call.caller.sees_all, call.tool, text)
 
@@ -45,7 +61,8 @@ async def write_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
         limits = call.limits(request.timeout_s, paths)
         limits.confirm_rows, limits.may_drop, limits.undo = confirm_rows, may_drop, undo
         limits.may_read = call.caller.may_call("sqlite_query", is_read_only=True)
-        return await write_in_turn(call.core.sqlite, request, limits, call)
+        hear = await _intend(call, only_looks=only_looks)
+        return await write_in_turn(call.core.sqlite, request, limits, call, hear)
 
     allowed_rows = call.caller.confirm_rows
     try:
@@ -60,8 +77,31 @@ async def write_database(call: Call, request: DatabaseCall) -> msgspec.Raw:
     return await write(confirmed_rows, may_drop=bool(dry_run.get("drops")))
 
 
+async def _intend(call: Call, *, only_looks: bool = False) -> Hearer | None:
+    if not call.core.is_audited:
+        return None
+    async with call.holding_its_place():
+        if only_looks:
+            return None
+        await call.intend()
+    return partial(_note_effects, call)
+
+
+def _note_effects(call: Call, outcome: msgspec.Raw | ToolError | None) -> None:
+    entry = call.entry
+    if isinstance(outcome, ToolError):
+        if outcome.details.get("partly_committed"):
+            entry.has_acted = True
+            entry.facts |= {"status": "partly_committed", "undo_id": outcome.details.get("undo_id")}
+    elif outcome is not None and (head := _RESULT_HEAD.match(outcome)):
+        done = msgspec.json.decode(bytes(head[0]) + b"}", type=_Committed)
+        effects = [msgspec.structs.replace(effect, before=None, after=None) for effect in done.effects]
+        entry.is_committed = True
+        entry.facts |= {"effects": effects or None, "dropped": done.dropped or None, "undo_id": done.undo_id}
+
+
 async def _scope(call: Call, request: DatabaseCall) -> PathScope:
-    call.target, call.text = request.db_path, _in_words(request)
+    call.target, call.text = request.db_path, in_words(request)
     others = [getattr(request, "file", None), *_attached(request).values()]
     paths = await call.path_scope([request.db_path, *filter(None, others)])
     call.target = paths.locate(request.db_path)
@@ -72,7 +112,7 @@ def _attached(request: DatabaseCall) -> dict[str, str]:
     return getattr(request, "attach", None) or {}
 
 
-def _in_words(request: DatabaseCall) -> str | None:
+def in_words(request: DatabaseCall) -> str | None:
     """The SQL, or what stands for it. Values stay out, since this goes to the audit log."""
     if isinstance(request, Transaction):
         return ";\n".join(statement.sql for statement in request.statements)
@@ -87,6 +127,8 @@ def _in_words(request: DatabaseCall) -> str | None:
         parts.insert(1, f"set {', '.join(request.values)}")
     if isinstance(request, AlterTable):
         parts += [f"{name} {', '.join(columns)}" for name in request.BY_COLUMN if (columns := getattr(request, name))]
+    if isinstance(request, Export):
+        parts += [f"sheet {sheet.name}: {sheet.sql or sheet.table}" for sheet in request.sheets or ()]
     if isinstance(request, Insert):
         parts.append(f"{len(request.rows)} rows")
     if isinstance(request, Import) and request.content:

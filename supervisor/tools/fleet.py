@@ -1,6 +1,7 @@
 """fleet_run and fleet_stop. Whatever could refuse a run, or needs a person, comes before anything is typed or made."""
 
 import time
+from dataclasses import replace
 
 import msgspec
 import trio
@@ -16,10 +17,11 @@ from keepline.supervisor.jobs.fleet.passwords import Passwords
 from keepline.supervisor.jobs.fleet.runs import Control, new_run_id, node_of_run
 from keepline.supervisor.jobs.fleet.store import Store
 from keepline.supervisor.jobs.fleet.table import Plan, ResultsTable
-from keepline.supervisor.tools.call import Call, Client
+from keepline.supervisor.tools.call import Call, Client, Entry
 from keepline.supervisor.tools.connecting import select_devices
+from keepline.supervisor.tools.fleet_audit import FleetAudit
 from keepline.supervisor.tools.fleet_run import FleetWork, identity
-from keepline.supervisor.tools.typing_in import get_a_yes, needs_a_yes
+from keepline.supervisor.tools.typing_in import get_a_yes, needs_a_yes, note_every_line
 
 MAX_ROWS = 1_000_000
 MAX_BACKGROUND_RUNS = 64  # for each owner; the limit on calls in flight bounds the others
@@ -43,20 +45,28 @@ async def fleet_run(call: Call, request: FleetRun) -> FleetResult:
         progress.db_path = result.db_path = paths.locate(request.db_path)
         progress.table = result.table = request.table
         call.target += f" into {progress.db_path}"
+    call.entry.facts["run_id"] = progress.run_id
+    async with call.holding_its_place():
+        await note_every_line(call, command)
+        await call.intend(without_text=passwords.has_some_in_files)
+    if paths and request.db_path is not None:
         commands = [*map(passwords.masked, request.commands)]
         plan = Plan(progress.run_id, request.db_path, request.table, paths, [*map(identity, devices)], commands)
         store = Store(_table(call, plan))
         result.db_created = await store.table.prepare()
     run = Control(progress, devices, request.background)
-    work = FleetWork(call, request, run, passwords, store)
+    audit = FleetAudit(_outliving(call) if request.background else call, passwords)
+    work = FleetWork(call, request, run, passwords, store, audit)
     call.core.fleets.add(run)
     call.core.start_task(work.perform)
     if request.background:
+        call.text = None if passwords.has_some_in_files else call.text  # the run's own line will have it, masked
         return result
     try:
         await run.ended.wait()
     finally:
-        call.text = command.for_the_log()  # more secrets are known by now
+        audit.mask()
+        call.entry.facts["status"] = run.ending if run.ended.is_set() else "cancelled"
         if not run.ended.is_set():
             run.stop("cancelled", "its call was cancelled")
     return _completed(result, progress, work)
@@ -70,6 +80,7 @@ async def fleet_stop(call: Call, request: FleetStop) -> FleetStopResult:
             raise refusal
         return FleetStopResult(was_running=False)
     if was_running := not run.ended.is_set():
+        call.entry.is_change = True
         run.stop("cancelled", f"{call.owner} stopped the run")
         with trio.move_on_after(_STOP_S):
             await run.ended.wait()
@@ -87,6 +98,12 @@ async def _select(call: Call, request: FleetRun) -> list[Device]:
     if request.background and sum(not run.ended.is_set() for run in own) >= MAX_BACKGROUND_RUNS:
         raise ToolError("limit_exceeded", f"{MAX_BACKGROUND_RUNS} background runs are under way; wait, or fleet_stop")
     return list(chosen.values())
+
+
+def _outliving(call: Call) -> Call:
+    """A background run has a line of its own in the audit log, written when it ends."""
+    entry = Entry(address=call.entry.address, is_change=True, facts=dict(call.entry.facts))
+    return replace(call, tool="fleet_background", entry=entry)
 
 
 def _places(devices: list[Device]) -> str:

@@ -17,12 +17,13 @@ from keepline.supervisor.sessions.turns import Ticket
 from keepline.supervisor.sessions.worker_supervisor import NoWorker
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.connecting import open_session
+from keepline.supervisor.tools.fleet_audit import FleetAudit
 from keepline.supervisor.tools.reading import consume
 
 
 @asynccontextmanager
 async def logged_in(
-    call: Call, device: Device, passwords: Passwords, run_id: str, lease_wait_s: float
+    call: Call, device: Device, passwords: Passwords, run_id: str, lease_wait_s: float, audit: FleetAudit
 ) -> AsyncIterator[Session]:
     """Raises `ToolError` or `GivenUp`. It connects first, so a device that is down holds up no password's trial."""
     device = await passwords.filled_in(device)
@@ -33,6 +34,7 @@ async def logged_in(
     session, _ = await open_session(call, Connect(device=device.name), [bare], run_id, lease_wait_s)
     try:
         with session.in_use(), Ticket(session.reads):  # the session is new, so the turn is its own
+            await audit.reach(device.name)
             if device.connect.login:
                 await _log_in(session, trials)
             yield session

@@ -22,6 +22,7 @@ from keepline.supervisor.jobs.fleet.table import Row
 from keepline.supervisor.runtime.events import log
 from keepline.supervisor.sessions.session import Session
 from keepline.supervisor.tools.call import Call, Client
+from keepline.supervisor.tools.fleet_audit import FleetAudit
 from keepline.supervisor.tools.fleet_device import logged_in, run_command
 from keepline.supervisor.tools.parsing import add_parsed
 from keepline.supervisor.tools.reading import most_bytes
@@ -49,7 +50,9 @@ class _Visit:
 
 
 class FleetWork:
-    def __init__(self, call: Call, request: FleetRun, run: Control, passwords: Passwords, store: Store | None) -> None:
+    def __init__(
+        self, call: Call, request: FleetRun, run: Control, passwords: Passwords, store: Store | None, audit: FleetAudit
+    ) -> None:
         self.report = Report(most_bytes(call, request.max_bytes))
         self.fault: ToolError | None = None
         self.parse_errors: set[str] = set()  # of stored rows, which have no column for it
@@ -58,6 +61,7 @@ class FleetWork:
         self._run = run
         self._passwords = passwords
         self._store = store
+        self._audit = audit
         self._queue = deque(_Visit(*each) for each in enumerate(run.devices))
         self._unfinished = {visit.index: visit for visit in self._queue}
         self._slots = 0
@@ -80,6 +84,11 @@ class FleetWork:
             self._cut_short()
             core.fleets.retire(run)
             log.info("fleet run %s %s: %s", run.progress.run_id, run.progress.state, self._in_words())
+            if run.is_background:
+                self._audit.mask()
+                self._audit.call.entry.facts["status"] = run.ending
+                outcome = "ok" if run.ending == "finished" else "cancelled"
+                await self._audit.call.conclude(self.fault.code if self.fault else outcome)
 
     def _fail(self, code: ErrorCode, message: str) -> None:
         self.fault = ToolError(code, message)
@@ -166,7 +175,9 @@ class FleetWork:
         own = Call(self._call.core, self._call.caller, Client(), self._call.tool)
         try:
             with self._counted():
-                async with logged_in(own, visit.device, self._passwords, progress.run_id, request.timeout_s) as session:
+                async with logged_in(
+                    own, visit.device, self._passwords, progress.run_id, request.timeout_s, self._audit
+                ) as session:
                     await self._run_commands(own, session, visit)
         except GivenUp as reason:
             await self._skip_device(visit, str(reason))

@@ -1,6 +1,5 @@
 """The path of every call: decode, authorise, route, audit."""
 
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -10,14 +9,13 @@ import msgspec
 from keepline.protocol.catalogue import TOOLS, Tool
 from keepline.protocol.errors import ToolError
 from keepline.protocol.sqlite import Insert, Statement, Transaction
-from keepline.protocol.times import iso_time
-from keepline.supervisor.access.audit import AUDIT_VERSION, MAX_TEXT_CHARACTERS, AuditRecord
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.runtime.decoding import STEP_ITEMS, decode, decode_in_steps
 from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.fifo_lock import FifoLock
 from keepline.supervisor.runtime.system_limits import exhaustion
-from keepline.supervisor.tools.call import Call, InputRequired
+from keepline.supervisor.tools.attempts import note_attempt
+from keepline.supervisor.tools.call import Call, Entry, InputRequired
 from keepline.supervisor.tools.table import FUNCTIONS
 
 _WAITS = ("timeout_s", "wait_s", "login_timeout_s")
@@ -43,7 +41,7 @@ async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> msgspe
     """
     limits = call.core.config.keys.limits
     call.given = [name for name, value in arguments.items() if value is not None]
-    async with guarded(call, tool):
+    async with guarded(call, tool, arguments=arguments):
         try:
             decoded = await _decoded(call, tool, arguments)
         except ValueError as error:
@@ -60,22 +58,25 @@ async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> msgspe
 
 
 async def _decoded(call: Call, tool: Tool, arguments: dict[str, Any]) -> Any:
-    """It waits only for a bulk argument, in this call or in an earlier one of the same client."""
-    bulk = _BULK_ARGUMENTS.get(tool.arguments)
-    if bulk and isinstance(items := arguments.get(bulk[0]), list) and len(items) > STEP_ITEMS:
-        async with call.core.decoding_turns.setdefault(call.share, FifoLock()):
-            return await decode_in_steps(arguments, tool.arguments, "argument", *bulk)
-    if turn := call.core.decoding_turns.get(call.share):
-        async with turn:
-            pass
+    """It waits only for a bulk argument or an intent, in this call or in an earlier one of the same client."""
+    core, bulk = call.core, _BULK_ARGUMENTS.get(tool.arguments)
+    is_bulk = bulk and isinstance(items := arguments.get(bulk[0]), list) and len(items) > STEP_ITEMS
+    if is_bulk or call.share in core.decoding_turns or call.share in core.intent_turns:
+        async with core.decoding_turns.setdefault(call.share, FifoLock()):
+            async with call.holding_its_place():
+                pass
+            if bulk and is_bulk:
+                return await decode_in_steps(arguments, tool.arguments, "argument", *bulk)
     return decode(arguments, tool.arguments, "argument")
 
 
 @asynccontextmanager
-async def guarded(call: Call, tool: Tool, name: str | None = None) -> AsyncIterator[None]:
+async def guarded(
+    call: Call, tool: Tool, name: str | None = None, arguments: dict[str, Any] | None = None
+) -> AsyncIterator[None]:
     """Authorises and audits a tool's work. What is no tool, such as a resource, borrows the rights of one."""
     core, caller = call.core, call.caller
-    call.tool, started_at, outcome = name or tool.name, time.time(), "ok"
+    call.tool, call.entry, outcome = name or tool.name, Entry(), "ok"
     in_flight = core.token_calls[caller.owner] = core.token_calls.get(caller.owner, 0) + 1
     try:
         if not is_allowed(caller, tool):
@@ -87,6 +88,8 @@ async def guarded(call: Call, tool: Tool, name: str | None = None) -> AsyncItera
         outcome = error.code
         if error.code == "denied" or error.code == "declined":
             call.decision = error.code
+        if arguments and core.is_audited and error.code == "denied" and call.text is None:
+            note_attempt(call, tool, arguments)
         raise
     except InputRequired:
         outcome = "input_required"
@@ -102,30 +105,5 @@ async def guarded(call: Call, tool: Tool, name: str | None = None) -> AsyncItera
         outcome = "cancelled"
         raise
     finally:
-        if core.is_audited or core.finished_calls.listeners:
-            core.finished_calls.publish(record := _record(call, started_at, outcome))
-            if core.is_audited:
-                await core.audit.write(record)
+        await call.conclude(outcome)
         core.token_calls[caller.owner] -= 1
-
-
-def _record(call: Call, started_at: float, outcome: str) -> AuditRecord:
-    return AuditRecord(
-        version=AUDIT_VERSION,
-        time=iso_time(started_at),
-        owner=call.caller.owner,
-        role=call.caller.role_name,
-        via=call.caller.via,
-        tool=call.tool,
-        target=_shortened(call.target),
-        text=_shortened(call.text),
-        decision=call.decision,
-        outcome=outcome,
-        duration_s=round(time.time() - started_at, 6),
-    )
-
-
-def _shortened(text: str | None) -> str | None:
-    if text is None or len(text) <= MAX_TEXT_CHARACTERS:
-        return text
-    return f"{text[:MAX_TEXT_CHARACTERS]}… ({len(text)} characters)"

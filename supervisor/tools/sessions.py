@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from keepline.protocol.errors import ToolError, suggest
+from keepline.protocol.session import Settings
 from keepline.protocol.telnet import Disconnect, DisconnectResult, ListSessions, ListSessionsResult, SessionSummary
 from keepline.protocol.times import iso_time
 from keepline.supervisor.access.caller import Caller
@@ -54,7 +55,10 @@ def not_found(call: Call, session_id: str) -> ToolError:
 
 
 def endpoint_of(session: Session) -> str:
-    settings = session.settings
+    return endpoint_at(session.settings)
+
+
+def endpoint_at(settings: Settings) -> str:
     return f"{settings.device}, " * bool(settings.device) + f"{settings.host} port {settings.port}"
 
 
@@ -64,6 +68,7 @@ async def disconnect(call: Call, request: Disconnect) -> DisconnectResult:
         raise refusal
     was_open = bool(session and session.phase != "inactive")
     if session:
+        call.entry.is_change = True
         session.close(f"{call.owner} disconnected it")
     return DisconnectResult(request.session_id, was_open)
 

@@ -36,6 +36,8 @@ async def server_status(call: Call, _: Status) -> StatusResult:
         limits=msgspec.structs.asdict(keys.limits) | sizes,
         node=keys.server.node,
         shares=shares or None,
+        audit_error=core.audit.fault,
+        audit_lost=core.audit.lost or None,
         fleets=[run.progress for run in core.fleets.runs.values() if run.is_visible_to(call.caller)] or None,
     )
 
@@ -44,6 +46,7 @@ async def cancel_query(call: Call, request: CancelQuery) -> CancelQueryResult:
     call.target = f"worker {request.pid}"
     for worker, job in call.core.sqlite.workers.items():
         if worker.pid == request.pid and job and _may_see(call, job):
+            call.entry.is_change = True
             call.core.sqlite.stop(job, f"{call.owner} stopped it with sqlite_cancel")
             return CancelQueryResult(was_running=True)
     check_home(call.caller)  # its queries run where its files are

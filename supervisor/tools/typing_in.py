@@ -13,6 +13,7 @@ from keepline.protocol.dialogue import Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
 from keepline.protocol.telnet import Send
+from keepline.supervisor.access.audit.records import CTRL_C
 from keepline.supervisor.access.command_guard import Command, Outcome
 from keepline.supervisor.access.lines import EXIT_CHECK, Lines, has_rules, login_input
 from keepline.supervisor.access.secrecy import HIDDEN, without_secrets
@@ -78,30 +79,66 @@ async def _type(call: Call, session: Session, request: Send | Run, ticket: Ticke
 
 
 async def _type_guarded(call: Call, session: Session, request: Send | Run, ticket: Ticket) -> Reply:
-    guard, settings, command = session.guard, session.settings, _command_of(call, session, request)
+    guard, settings, command = session.guard, session.settings, command_of(call, session, request)
     with guard.admitting(command):
         if await needs_a_yes(call, command, [settings.encoding]):
             with ticket.stepping_out():  # so that a person holds up nobody
                 await get_a_yes(call, command, f"session {settings.name} ({endpoint_of(session)})")
         await _take_turn(session, request, ticket)
-        asked_at = command.asked_at
-        try:
-            guard.check_again(command)
-            with guard.typing(command, may_be_cut=isinstance(request, Send) or settings.char_delay_s > 0):
-                reply = await _ask(call, session, request)
-                command.outcome = _decode_outcome(reply.result) if isinstance(request, Run) else None
-            return reply
-        finally:
-            if command.asked_at != asked_at or (command.outcome and command.lines.last_two()[1:]):
-                call.text = command.for_the_log()  # more is known of which lines were passwords
+        await _intend(call, session, command, request)
+        with guard.typing(command, may_be_cut=isinstance(request, Send) or settings.char_delay_s > 0):
+            reply = await _ask(call, session, request)
+            command.outcome = outcome = _decode_outcome(reply.result) if isinstance(request, Run) else None
+        if outcome:
+            call.entry.facts |= {"status": outcome.status, "failed_line": outcome.failed_line}
+            if command.lines.last_two()[1:]:  # more is known of which lines were passwords
+                with trio.CancelScope(shield=True):
+                    call.text = command.for_the_log()
+                    await note_every_line(call, command)
+        return reply
 
 
-def _command_of(call: Call, session: Session, request: Send | Run) -> Command:
-    roles, mask = call.caller.roles, partial(without_secrets, secrets=msgspec.structs.astuple(session.secrets))
+async def note_every_line(call: Call, command: Command) -> None:
+    if command.is_cut_in_the_log and call.core.is_audited:
+        call.text = "".join(await _in_slices(command.whole_for_the_log()))
+
+
+async def _intend(call: Call, session: Session, command: Command, request: Send | Run) -> None:
+    """The text is masked for the session as it is now. Should that change while the disk is at work, it starts over."""
+    if call.text is None:  # it only waits
+        session.guard.check_again(command)
+        return
+    async with call.holding_its_place():
+        was_secret, is_intended = command.asked_at is not None, False
+        while True:
+            try:
+                session.guard.check_again(command)
+            finally:
+                if has_changed := was_secret != (command.asked_at is not None):
+                    was_secret, call.text = not was_secret, command.for_the_log()
+            if is_intended and not has_changed:
+                break
+            await note_every_line(call, command)
+            try:
+                await call.intend()
+            except ToolError:
+                if call.text != CTRL_C or request.key != "ctrl-c":  # stopping a device must always be possible
+                    raise
+                call.entry.is_change = True
+            is_intended = True
+    if session.phase != "active":
+        raise session.closed_error()
+
+
+def command_of(call: Call, session: Session | None, request: Send | Run) -> Command:
+    roles, secrets = call.caller.roles, msgspec.structs.astuple(session.secrets) if session else ()
+    mask = partial(without_secrets, secrets=secrets)
     if isinstance(request, Send):
         return Command(roles, Lines(request.command, request.key, enter=request.enter), mask, is_secret=request.secret)
     lines = Lines(key=request.key) if request.key else Lines.of_runs([request.command or ""])
-    extras = [login_input(session.settings.username)] * request.login + [EXIT_CHECK] * request.check_exit
+    extras = [login_input(session.settings.username if session else None)] * request.login + [
+        EXIT_CHECK
+    ] * request.check_exit
     return Command(roles, lines, mask, request.answers or (), extras, is_secret=request.secret)
 
 

@@ -6,10 +6,11 @@ import { connection, on, request, watch } from "./live.js";
 import { button, dot, empty, failure, heading, table, toastFailure } from "./parts.js";
 import { latency, moment, t } from "./words.js";
 
-const OUTCOMES = ["any", "ok", "failed", "denied", "confirmed", "declined"];
+const OUTCOMES = ["any", "ok", "failed", "unknown", "denied", "confirmed", "declined"];
 const SOURCES = ["any", "clients", "console"];
 const PERIODS = [0, 900, 3600, 86400, 604800];
 const MOST_RECORDS = 500;
+const MOST_LISTED = 20;
 const SHORT_TEXT = 160;
 const view = { type: "activity", search: "", owner: "", tool: "", outcome: "any", source: "any", within_s: 0 };
 
@@ -51,7 +52,11 @@ export function activityView(_, signal) {
   }
   function showLatest(latest) {
     [records, rest] = [keyed(latest.records), latest.rest];
-    patch(notice, !latest.is_kept && el("p.notice.warn", t("auditOff")));
+    patch(
+      notice,
+      !latest.is_kept && el("p.notice.warn", t("auditOff")),
+      latest.fault && el("p.notice.warn", t("auditFailing"), " ", exactly(latest.fault)),
+    );
     draw();
   }
   function showNew(news) {
@@ -109,21 +114,29 @@ function cells(record, opened, redraw) {
   const open = () => opened.add(record.key) && redraw();
   return [
     el("time.soft", { datetime: record.time, title: record.time }, moment(record.time)),
-    [exactly(record.owner), el("small", exactly(`${record.role} · ${record.via}`))],
+    [exactly(record.owner), el("small", exactly([record.role, record.via, record.address].filter(Boolean).join(" · ")))],
     el("span.mono", record.tool),
     [
       record.target && el("div.soft", exactly(record.target)),
       text && el("code", exactly(isCut ? text.slice(0, SHORT_TEXT) : text)),
       isCut && button("…", open, { class: "small", "aria-label": t("showAll") }),
+      ...facts(record).map((fact) => el("div.soft", exactly(fact))),
     ],
     [outcome(record), record.decision === "confirmed" && el("span.tag", t("outcome_confirmed"))],
     el("span.soft", latency(record.duration_s)),
   ];
 }
 
+function facts({ reason, effects = [], dropped = [], devices = [] }) {
+  const rows = effects.map(({ table, inserted, updated, deleted }) => `${table} +${inserted} ~${updated} −${deleted}`);
+  const lists = [rows, dropped.map((name) => `DROP ${name}`), devices];
+  const listed = (items) => items.slice(0, MOST_LISTED).join(", ") + (items[MOST_LISTED] ? ` … (${items.length})` : "");
+  return [reason, ...lists.map(listed)].filter(Boolean);
+}
+
 function outcome({ decision, outcome: code }) {
   if (decision === "asked") return dot("warn", t("outcome_asked"));
   if (code === "ok") return dot("good", t("outcome_ok"));
-  if (code === "denied" || code === "declined") return dot("warn", t(`outcome_${code}`));
+  if (["denied", "declined", "unknown"].includes(code)) return dot("warn", t(`outcome_${code}`));
   return dot(code === "cancelled" || code === "input_required" ? "plain" : "bad", el("span.mono", code));
 }

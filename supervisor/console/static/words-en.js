@@ -126,6 +126,7 @@ export default {
   outcome_any: "Any outcome",
   outcome_ok: "Succeeded",
   outcome_failed: "Failed",
+  outcome_unknown: "Unknown",
   outcome_denied: "Denied",
   outcome_asked: "Asked for a yes",
   outcome_confirmed: "Approved",
@@ -145,6 +146,7 @@ export default {
   resume: "Resume",
   noActivity: "No call matches.",
   noActivityYet: "Nothing matches among the latest calls. Older ones have not been searched yet.",
+  auditFailing: "The audit log cannot be written, so whatever would type or write is refused:",
   auditOff: "The audit log is off (audit.enabled), so calls are shown only as they happen.",
 
   approvals: "Approvals",

@@ -126,6 +126,7 @@ export default {
   outcome_any: "모든 결과",
   outcome_ok: "성공",
   outcome_failed: "실패",
+  outcome_unknown: "알 수 없음",
   outcome_denied: "차단됨",
   outcome_asked: "승인 요청",
   outcome_confirmed: "승인됨",
@@ -145,6 +146,7 @@ export default {
   resume: "재개",
   noActivity: "조건에 맞는 호출이 없습니다.",
   noActivityYet: "최근 호출에는 조건에 맞는 것이 없습니다. 더 오래된 기록은 아직 검색하지 않았습니다.",
+  auditFailing: "감사 로그를 쓸 수 없어 입력과 쓰기를 거부하고 있습니다:",
   auditOff: "감사 로그가 꺼져 있어(audit.enabled) 지금 일어나는 호출만 보여 줍니다.",
 
   approvals: "승인",

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from itertools import islice
 
 import msgspec
 import trio
@@ -63,10 +64,12 @@ class Passwords:
         self._fetched: dict[str, str | ToolError] = {}
         self._fetching: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._trials: dict[tuple[str, str], Trial] = {}
-        self._masked: set[str] = set()
+        self._masked: dict[str, None] = {}  # an ordered set
+        self.has_some_in_files = False  # which are known only once they are fetched
         for device in devices:
             for name in SECRET_NAMES:
                 source = device.secrets.get(name)
+                self.has_some_in_files |= bool(source and not source.env)
                 self._learn((source.env and os.environ.get(source.env)) if source else getattr(device.connect, name))
 
     async def filled_in(self, device: Device) -> Device:
@@ -84,9 +87,13 @@ class Passwords:
             if device.connect.login and (secret := getattr(device.connect, name))
         }
 
-    def masked(self, text: str) -> str:
+    @property
+    def known(self) -> int:
+        return len(self._masked)
+
+    def masked(self, text: str, known_before: int = 0) -> str:
         """For a caller's own text, such as the command that sets a password. A worker masks what a device says."""
-        for secret in self._masked:
+        for secret in islice(self._masked, known_before, None):
             text = text.replace(secret, "*" * len(secret))
         return text
 
@@ -104,4 +111,4 @@ class Passwords:
 
     def _learn(self, secret: str | None) -> None:
         if secret and len(secret) >= _SHORTEST_MASKED:
-            self._masked.add(secret)
+            self._masked[secret] = None

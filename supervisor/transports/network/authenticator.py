@@ -55,6 +55,7 @@ class Authenticator:
         self._limits = limits
         self._shares = shares
         self._tokens: dict[str, Token] = {}
+        self._ever_seen: dict[str, Token] = {}
         self._grants: dict[str, Grant] = {}
         self._file = TokenFile(config.state)
         self._has_grants = trio.Event()
@@ -73,6 +74,10 @@ class Authenticator:
         (grant := self._grants[token.sha256]).is_in_use = True
         return grant
 
+    def holder_of(self, authorization: str | None) -> Token | None:
+        """The token, even if it has since been revoked."""
+        return self._ever_seen.get(digest((authorization or "").partition(" ")[2].strip()))
+
     async def refresh(self) -> None:
         try:
             tokens = await self._file.tokens()
@@ -82,6 +87,7 @@ class Authenticator:
         if tokens is self._tokens:
             return
         self._tokens = tokens
+        self._ever_seen |= tokens
         for known in list(self._grants.values()):
             token = self._tokens.get(known.token.sha256)
             if token and msgspec.structs.replace(token, expires_at=known.token.expires_at) == known.token:
@@ -91,6 +97,7 @@ class Authenticator:
 
     async def watch(self) -> None:
         """Reaches the streams that are open and say nothing."""
+        await self.refresh()  # so that a token that is revoked before its first use is known by name
         while True:
             await self._has_grants.wait()
             await trio.sleep(_LOOK_EVERY_S)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
+from keepline.supervisor.access.audit.records import client_address
 from keepline.supervisor.access.shares import Account
 from keepline.supervisor.config.keys import Keys
 from keepline.supervisor.runtime.events import log
@@ -170,6 +171,8 @@ class Connections:
     async def _serve_one(self, peer: Peer, handler: Handler) -> None:
         stream = trio.SSLStream(peer, self._tls, server_side=True, https_compatible=True) if self._tls else peer
         try:
+            with contextlib.suppress(OSError):
+                client_address.set(peer.socket.getpeername()[0])
             with peer.life:
                 await handler(peer, stream)
         except* (trio.BrokenResourceError, trio.ClosedResourceError):

@@ -1,11 +1,13 @@
 """HTTP: hypercorn on one connection at a time, and the routes."""
 
+import contextlib
 import functools
 import logging
 import math
 from typing import Any
 
 import hypercorn
+import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
@@ -13,15 +15,18 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from keepline.supervisor.config.keys import NetworkKeys
-from keepline.supervisor.transports.network.authenticator import Authenticator
+from keepline.supervisor.core import Core
+from keepline.supervisor.transports.network.authenticator import Authenticator, Grant
 from keepline.supervisor.transports.network.connections import Peer
 from keepline.supervisor.transports.network.exchange import ClientGone, Exchange, replaying
 from keepline.supervisor.transports.network.metrics import CONTENT_TYPE, Metrics
 from keepline.supervisor.transports.network.origins import check_source, listed_origins
+from keepline.supervisor.transports.network.refusals import MOST_READ_BYTES, note_refusal
 from keepline.supervisor.transports.network.replies import Rejection
 from keepline.supervisor.transports.network.streamable import Streamable
 
 _CONSOLE_MESSAGE_BYTES = 1 << 20
+_REFUSED_BODY_S = 1
 _PEER_IN_SCOPE = "keepline.peer"
 
 
@@ -33,9 +38,10 @@ class _Hypercorn(TCPServer):
 
 class HttpServer:
     def __init__(
-        self, keys: NetworkKeys, authenticator: Authenticator, mcp: Streamable, metrics: Metrics, console: ASGIApp
+        self, core: Core, authenticator: Authenticator, mcp: Streamable, metrics: Metrics, console: ASGIApp
     ) -> None:
-        self._keys = keys
+        self._core = core
+        self._keys = keys = core.config.keys.network
         self._authenticator = authenticator
         self._mcp = mcp
         self._metrics = metrics
@@ -75,19 +81,32 @@ class HttpServer:
     async def _serve_mcp(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
         try:
-            grant = await self._authenticator.admit(exchange.header(b"authorization"))
+            grant = await self._admit(exchange)
             with (peer := scope[_PEER_IN_SCOPE]).in_use(grant.account):
                 await self._mcp.serve(exchange, grant, peer)
         except Rejection as rejection:  # answered here, where a page is allowed to read why
             await exchange.reject(rejection)
 
+    async def _admit(self, exchange: Exchange) -> Grant:
+        try:
+            return await self._authenticator.admit(authorization := exchange.header(b"authorization"))
+        except Rejection as rejection:
+            token, message = self._authenticator.holder_of(authorization), b""
+            if token:  # a stranger's message is not read
+                with contextlib.suppress(Rejection, ClientGone), trio.move_on_after(_REFUSED_BODY_S):
+                    message = await exchange.body(MOST_READ_BYTES, _REFUSED_BODY_S)
+            await note_refusal(self._core, token, "http", str(rejection), message)
+            raise
+
     async def _serve_page(self, path: str, exchange: Exchange) -> None:
         if exchange.scope["method"] not in ("GET", "HEAD"):
             await exchange.respond(405, [(b"allow", b"GET, HEAD")], b"")
         elif path == "/healthz":
-            await exchange.respond(200, [(b"content-type", b"text/plain")], b"ok\n")
+            # Still 200, or a load balancer would cut off the reads and the Ctrl-C that go on.
+            health = b"degraded: the audit log cannot be written\n" if self._core.audit.fault else b"ok\n"
+            await exchange.respond(200, [(b"content-type", b"text/plain")], health)
         else:
-            grant = await self._authenticator.admit(exchange.header(b"authorization"))
+            grant = await self._admit(exchange)
             await exchange.respond(200, [(b"content-type", CONTENT_TYPE)], await self._metrics.render(grant.over_http))
 
     async def _serve_console(self, peer: Peer, exchange: Exchange, send: Send) -> None:

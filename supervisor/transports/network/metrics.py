@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.status import Share
 from keepline.supervisor import VERSION
-from keepline.supervisor.access.audit import AuditRecord
+from keepline.supervisor.access.audit.records import AuditRecord
 from keepline.supervisor.access.caller import Caller
 from keepline.supervisor.core import Core
 
@@ -75,5 +75,7 @@ class Metrics(Collector):
         yield from (used, allowed)
         dropped_bytes = core.registry.dropped_bytes
         yield CounterMetricFamily("keepline_dropped_bytes", "Output that full buffers lost unread.", dropped_bytes)
+        yield GaugeMetricFamily("keepline_audit_failing", "1 while changes are refused.", bool(core.audit.fault))
+        yield CounterMetricFamily("keepline_audit_lost", "Audit lines that could not be kept.", core.audit.lost)
         yield GaugeMetricFamily("keepline_calls_in_flight", "Calls in progress.", sum(core.token_calls.values()))
         yield GaugeMetricFamily("keepline_connections", "Open HTTP and WebSocket connections.", len(self._connections))

@@ -55,7 +55,7 @@ class Network:
                 nursery.start_soon(self._authenticator.watch)
                 if "http" in self._listeners:
                     mcp = Streamable(frontend, nursery)
-                    http = HttpServer(self._keys, self._authenticator, mcp, metrics, self._serve_console)
+                    http = HttpServer(frontend.core, self._authenticator, mcp, metrics, self._serve_console)
                     nursery.start_soon(connections.serve, self._listeners["http"], http.serve)
                     log.info("Streamable HTTP is at %s/mcp", self._url("http"))
                 if "ws" in self._listeners:

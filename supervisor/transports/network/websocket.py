@@ -14,6 +14,7 @@ from keepline.supervisor.frontend.sink import Sink
 from keepline.supervisor.transports.network.authenticator import Authenticator, Grant
 from keepline.supervisor.transports.network.connections import PARTING_S, Peer
 from keepline.supervisor.transports.network.origins import check_source
+from keepline.supervisor.transports.network.refusals import note_refusal
 from keepline.supervisor.transports.network.replies import Rejection, header
 from keepline.supervisor.transports.network.websocket_stream import SharedStream
 from keepline.supervisor.transports.streams import open_dispatcher
@@ -63,7 +64,12 @@ class WebSocketServer:
         check_source(host, header(request.headers, b"origin"), self._keys.network)
         if request.path.partition("?")[0].removesuffix("/") != "/mcp":
             raise Rejection(404, "MCP is at /mcp")
-        grant = await self._authenticator.admit(header(request.headers, b"authorization"))
+        try:
+            grant = await self._authenticator.admit(authorization := header(request.headers, b"authorization"))
+        except Rejection as rejection:
+            token = self._authenticator.holder_of(authorization)
+            await note_refusal(self._frontend.core, token, "websocket", str(rejection))
+            raise
         if request.proposed_subprotocols and _SUBPROTOCOL not in request.proposed_subprotocols:
             raise Rejection(400, f'the subprotocol is "{_SUBPROTOCOL}"')
         return grant
@@ -78,22 +84,28 @@ class WebSocketServer:
                     async with open_dispatcher(self._frontend, grant.over_websocket, sink) as dispatcher:
                         with contextlib.suppress(ConnectionClosed):
                             while True:
-                                await self._pass_on(await websocket.get_message(), peer, shared, dispatcher, sink)
+                                await self._pass_on(
+                                    await websocket.get_message(), peer, shared, grant, dispatcher, sink
+                                )
                                 grant.is_in_use = True
                 finally:
                     peer.hurry()
                 nursery.cancel_scope.cancel()
 
     async def _pass_on(
-        self, message: str | bytes, peer: Peer, shared: SharedStream, dispatcher: Dispatcher, sink: Sink
+        self, message: str | bytes, peer: Peer, shared: SharedStream, grant: Grant, dispatcher: Dispatcher, sink: Sink
     ) -> None:
         with peer.handing_over():
-            await dispatcher.receive_line(await self._as_line(message, shared), sink)
+            await dispatcher.receive_line(await self._as_line(message, shared, grant), sink)
 
-    async def _as_line(self, message: str | bytes, shared: SharedStream) -> bytes | Oversized:
-        await self._authenticator.refresh()
-        await trio.lowlevel.checkpoint()
+    async def _as_line(self, message: str | bytes, shared: SharedStream, grant: Grant) -> bytes | Oversized:
         line = message.encode() if isinstance(message, str) else message
+        try:
+            await self._authenticator.refresh()
+            await trio.lowlevel.checkpoint()
+        finally:
+            if grant.withdrawn:
+                await note_refusal(self._frontend.core, grant.token, "websocket", grant.withdrawn, line)
         if len(line) <= self._keys.limits.message_bytes:
             return line
         if len(line) > self._longest:  # trio-websocket counts characters

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from keepline.protocol.times import iso_time
-from keepline.supervisor.access.audit import AuditRecord
+from keepline.supervisor.access.audit.records import AuditRecord
 from keepline.supervisor.console import audit_pages
 from keepline.supervisor.console.audit_pages import end_of, read_back
 from keepline.supervisor.console.charts import STEP_S, STEPS, CallCounts
@@ -64,6 +64,14 @@ def test_a_period_counts_a_long_call_by_its_end(paths):
         log.write(msgspec.json.encode(record(5, duration_s=995)) + b"\n")
     stretch = read_back(paths, end_of(os.stat(paths[0])), lambda _: True, most=100, since=998)
     assert (numbers_of(stretch), stretch.rest) == ([5, 999, 998], None)
+
+
+def test_a_line_of_any_length_is_read_and_an_old_unknown_call_ends_no_period(paths):
+    long = msgspec.structs.replace(record(1000), text="x" * 1_000_000)
+    with open(paths[0], "ab") as log:
+        log.write(b"".join(msgspec.json.encode(each) + b"\n" for each in (long, record(5, outcome="unknown"))))
+    stretch = read_back(paths, end_of(os.stat(paths[0])), lambda _: True, most=100, since=999)
+    assert stretch.records == [long, record(999)]
 
 
 def test_a_chart_counts_calls_and_finds_their_percentiles():
