@@ -16,7 +16,10 @@ Params = Annotated[
     list[Any] | None,
     Meta(description='Values for each ?, in order. A BLOB is {"$blob": base64}, a huge integer {"$int": "digits"}.'),
 ]
-NamedParams = Annotated[dict[str, Any] | None, Meta(description="Values for each :name, in place of params.")]
+NamedParams = Annotated[
+    Annotated[dict[str, Any], Meta(max_length=50_000)] | None,
+    Meta(description="Values for each :name, in place of params."),
+]
 Attach = Annotated[
     dict[str, str] | None,
     Meta(description='Other databases to read, by name: with {"ref": "ref.db"}, the SQL can use ref.TABLE.'),

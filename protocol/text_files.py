@@ -19,6 +19,8 @@ _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp949", "cp932", "gb18030", "big5", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "mac-roman"),
 )
+_SEPARATORS_AS_SPACES = bytes.maketrans(b",;", b"  ")
+_FEW_ROWS_BYTES = 1024
 _AS_WINDOWS_WRITES = {"big5hkscs": "cp950"}  # they differ in some punctuation
 
 
@@ -87,7 +89,9 @@ def _detect(file: BinaryIO, notes: list[str]) -> str:
         return "utf-8"
     import chardet  # its models take 20 MB
 
-    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS, compat_names=False)
+    # Its models know words and not fields, so a few rows read better with their words repeated between spaces.
+    text = sample + sample.translate(_SEPARATORS_AS_SPACES) if len(sample) < _FEW_ROWS_BYTES else sample
+    found = chardet.detect(text, max_bytes=len(text), include_encodings=_ENCODINGS, compat_names=False)
     if not found["encoding"]:
         message = f"line 1: the file is binary ({found['mime_type']}), not text; unpack it, or save its table as CSV"
         raise ToolError("bad_file", message)

@@ -19,6 +19,7 @@ from keepline.supervisor.frontend.sink import PIECE_BYTES, text_and_value
 from keepline.supervisor.tools.call import Call, InputRequired, MissingCapability
 from keepline.supervisor.tools.pipeline import call_tool
 
+_USUAL_TIMEOUT_S = 30
 _PROGRESS_EVERY_S = 1
 
 
@@ -61,20 +62,28 @@ async def _result(call: Call, tool: Tool, request: Request) -> dict[str, Any]:
 
 
 async def _call_within_holdings(call: Call, tool: Tool, request: Request) -> msgspec.Raw:
-    """A long result that can be had again is not kept for a client that is far behind with its reading."""
+    """A long result that can be had again is not kept while too much is unread."""
     arguments, holdings = request.params.get("arguments") or {}, request.link.holdings
+    arrived_at = trio.current_time()
     result = await call_tool(call, tool, arguments)
-    if len(result) <= PIECE_BYTES or not tool.is_read_only:
-        return result
-    if holdings.unread_bytes + len(result) <= call.core.config.keys.limits.result_bytes:
+    room = call.core.config.keys.limits.result_bytes - len(result)
+    if len(result) <= PIECE_BYTES or not tool.is_read_only or holdings.unread_bytes <= room:
         return result
     del result
-    call.report("waiting for the client to read its earlier results")
-    async with holdings.catching_up:
-        for outbox in list(holdings.outboxes):
-            await outbox.has_room()
-        call.report("")
-        return await call_tool(call, tool, arguments)
+    call.report("waiting for earlier results to be read")
+    patience_s = given if isinstance(given := arguments.get("timeout_s"), int | float) else _USUAL_TIMEOUT_S
+    while True:
+        await request.has_room()
+        with trio.move_on_at(arrived_at + patience_s) as waiting:
+            while outbox := holdings.in_the_way(room, request.sink.outbox):
+                await outbox.has_room()
+        if waiting.cancelled_caught:
+            unread = f"this token's other connections left {holdings.unread_bytes} bytes of results unread"
+            raise ToolError("timeout", f"{unread}, so there was no room for this one; ask for less, or try again")
+        async with holdings.catching_up:
+            if not request.is_congested and not holdings.in_the_way(room, request.sink.outbox):
+                call.report("")
+                return await call_tool(call, tool, arguments)
 
 
 async def _report_progress(call: Call, request: Request, token: str | int, ticking: trio.CancelScope) -> None:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import msgspec
 import trio
 from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
@@ -37,8 +38,10 @@ from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.tasks import OrderedTasks
 
 _CALL, _LISTEN = "tools/call", "subscriptions/listen"
+_OUR_FAULT = "a fault in Keepline; the server's log has it"
 _BATCH_REVISION = "2025-03-26"
 _MESSAGES_HELD = 4  # of the largest size
+_MOST_CHECKED_BYTES = 1 << 18  # the SDK checks them in one go, while every other client waits
 _SMALL_CALLS_BYTES = 1 << 16
 
 
@@ -63,6 +66,9 @@ class Dispatcher:
             await self.receive(value, len(line), sink)
         except Malformed as malformed:
             sink.send(jsonrpc.for_revision(malformed.reply, self.revision))
+        except Exception:  # on stdio it would end every session
+            log.exception("a message could not be taken")
+            sink.send(jsonrpc.for_revision(error_reply(None, INTERNAL_ERROR, _OUR_FAULT), self.revision))
 
     async def receive(self, value: Any, size: int, sink: Sink) -> None:
         """Starts what a message or a batch asks for. Raises `Malformed`."""
@@ -71,7 +77,8 @@ class Dispatcher:
             return
         if self.revision != _BATCH_REVISION:
             raise Malformed(INVALID_REQUEST, f"only revision {_BATCH_REVISION} has batches; send one message at a time")
-        if not 0 < len(value) <= (limit := self._limits.calls_in_flight):
+        limit = self._limits.calls_in_flight
+        if not 0 < len(value) <= limit:
             raise Malformed(INVALID_REQUEST, f"a batch holds 1 to {limit} messages (limits.calls_in_flight)")
         batch = _Batch(sink, len(value)) if sink.is_shared else None
         for message in value:
@@ -131,6 +138,9 @@ class Dispatcher:
     def _admit(self, request_id: RequestId, method: str, params: dict[str, Any], size: int, sink: Sink) -> Request:
         if request_id in self._in_flight:
             raise Malformed(INVALID_REQUEST, f"a request with the id {request_id!r} is already in flight")
+        if size > _MOST_CHECKED_BYTES and _checked_bytes(method, params, size) > _MOST_CHECKED_BYTES:
+            message = f"apart from a tool's arguments, a request may have {_MOST_CHECKED_BYTES} bytes; send less"
+            raise Malformed(INVALID_REQUEST, message, request_id)
         has_envelope = isinstance(meta := params.get("_meta"), dict) and PROTOCOL_VERSION_META_KEY in meta
         if self._is_modern is None:
             self._is_modern = has_envelope and method != "initialize"
@@ -180,7 +190,7 @@ class Dispatcher:
                 reply = error_reply(request.id, INVALID_PARAMS, _complaint(error))
             except Exception:
                 log.exception("%s failed", request.method)
-                reply = error_reply(request.id, INTERNAL_ERROR, "a fault in Keepline; the server's log has it")
+                reply = error_reply(request.id, INTERNAL_ERROR, _OUR_FAULT)
         self._settle(request, reply)
 
     async def _result(self, request: Request) -> dict[str, Any]:
@@ -219,6 +229,10 @@ class _Batch(Sink):
         self._unsettled -= 1
         if self._replies and not self._unsettled:
             self.send(self._replies)
+
+
+def _checked_bytes(method: str, params: dict[str, Any], size: int) -> int:
+    return len(msgspec.json.encode(params | {"arguments": None})) if method == _CALL else size
 
 
 def _check_envelope(request_id: RequestId, method: str, params: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Parsing a message of megabytes in steps, between which other clients are served."""
 
+import contextlib
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import trio
 from keepline.supervisor.frontend import jsonrpc
 
 _STEP_BYTES = 1 << 17
+_MAY_BE_JSON_TEXT = ("rows", "statements", "params", "named_params")  # which would otherwise be parsed in one go
 _PAUSE_S = 0.001  # another client's call takes several turns of the loop, where a checkpoint gives one
 _outline = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str | int | float | bool | None).decode
 
@@ -17,7 +19,14 @@ async def parse(line: bytes | jsonrpc.Oversized, max_bytes: int, max_depth: int)
     if isinstance(line, jsonrpc.Oversized) or len(line) <= _STEP_BYTES:
         return jsonrpc.parse(line, max_bytes, max_depth)
     with jsonrpc.refusing(line, max_depth):
-        return await _decode_long(line.removeprefix(jsonrpc.BYTE_ORDER_MARK), max_depth)
+        message = await _decode_long(line.removeprefix(jsonrpc.BYTE_ORDER_MARK), max_depth)
+    match message:
+        case {"params": {"arguments": dict(arguments)}}:
+            for name in _MAY_BE_JSON_TEXT:
+                if isinstance(text := arguments.get(name), str) and len(text) > _STEP_BYTES:
+                    with contextlib.suppress(ValueError, RecursionError):  # the tool will say what it expected
+                        arguments[name] = await _decode_long(text.encode(), max_depth)
+    return message
 
 
 async def _decode_long(text: bytes | msgspec.Raw, max_depth: int) -> Any:

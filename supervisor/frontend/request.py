@@ -32,6 +32,11 @@ class Holdings:
         if self.account:
             self.account.add("memory_bytes", request_bytes)
 
+    def in_the_way(self, room: int, own: Outbox) -> Outbox | None:
+        """Another that must be read first, if more than `room` is unread."""
+        others = (outbox for outbox in self.outboxes if outbox is not own and outbox.is_congested)
+        return next(others, None) if self.unread_bytes > room else None
+
     @property
     def unread_bytes(self) -> int:
         return sum(outbox.waiting_bytes for outbox in self.outboxes)

@@ -11,6 +11,7 @@ from keepline.supervisor.runtime.system_limits import exhaustion
 
 _PAUSE_S = 0.1
 _REFUSE_WITHIN_S = 1
+_SILENT_AFTER_S = 0.25
 
 
 class Acceptor:
@@ -51,7 +52,9 @@ class Acceptor:
             stream: trio.abc.Stream = trio.SocketStream(connection)
             if self._tls:
                 stream = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
-            await stream.receive_some()
             await stream.send_all(self._refusal(reason))
-            while await stream.receive_some():  # closing on an unread request would discard the refusal
-                pass
+            while True:  # closing on an unread request would discard the refusal
+                with trio.move_on_after(_SILENT_AFTER_S):
+                    if await stream.receive_some():
+                        continue
+                return

@@ -44,6 +44,8 @@ def test_each_revision_is_spoken(daemon, revision):
         (b"[" + line("x", "ping") + b"]", -32600, None),
         (line("x", "ping", deep=json.loads("[" * 70 + "]" * 70)), -32600, "x"),
         (line("x", "ping", long="a" * (17 << 20)), -32600, "x"),
+        (line("x", "ping", _meta={"a": "a" * 300_000}), -32600, "x"),
+        (line("x", "tools/call", name="telnet_list", _meta={"a": "a" * 300_000}), -32600, "x"),
         (line("x", "no/such"), -32601, "x"),
         (line("x", "tools/call", name="telnet_fly"), -32602, "x"),
         (line("x", "tools/call", name="telnet_list", arguments=[]), -32602, "x"),
@@ -68,6 +70,16 @@ def test_a_batch_gets_one_reply_without_its_notifications_and_cancelled_calls(da
     replies = {reply["id"]: reply for reply in mcp.hear(is_reply)}
     assert replies.keys() == {"a", "c", None}
     assert replies["c"]["result"]["structuredContent"] == {"sessions": []}
+    mcp.write(b"[]")
+    assert mcp.hear(is_reply)["error"]["code"] == -32600
+
+
+def test_a_long_list_may_come_as_json_text(mcp, tmp_path):
+    table = {"db_path": str(tmp_path / "a.db"), "table": "t"}
+    mcp.call("sqlite_create_table", **table, columns=[{"name": "a"}])
+    rows = json.dumps([{"a": number} for number in range(20_000)])
+    assert mcp.call("sqlite_insert", **table, rows=rows)["inserted"] == 20_000
+    assert mcp.error("sqlite_insert", **table, rows=rows[:-1])["code"] == "invalid_argument"
 
 
 def test_calls_past_the_limit_are_refused_and_cancellations_are_still_read(home, device):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -9,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.client import PATIENCE_S
 from support.devices import echoing
 from support.home import Home
-from support.network import HandshakeRejected, Served, bearer
+from support.network import ACCEPTS, HandshakeRejected, Served, bearer, open_http
 from support.waiting import eventually
 
 MIB = 1 << 20
@@ -19,6 +20,7 @@ max_workers = 8
 [limits]
 connections = 40
 message_bytes = {MIB}
+result_bytes = {8 * MIB}
 [shares]
 memory_bytes = {4 * MIB}
 workers = 3
@@ -172,3 +174,22 @@ def test_a_token_is_revoked_on_a_full_disk(served):
         draft.unlink()
     assert [served.post(token).status for token in (gone, kept)] == [401, 200]
     assert "gone" not in served.home.run("token", "list").stdout
+
+
+def test_a_deaf_connection_holds_its_tokens_others_no_longer_than_their_timeout(served, client):
+    token, admin = served.token("deaf"), client(way="socket")
+    arguments = {"db_path": "a.db", "sql": "SELECT hex(zeroblob(3500000))", "max_bytes": 8 * MIB}
+    call = {
+        "jsonrpc": "2.0",
+        "id": 2,
+        "method": "tools/call",
+        "params": {"name": "sqlite_query", "arguments": arguments},
+    }
+    session = {"Mcp-Session-Id": served.post(token).headers["Mcp-Session-Id"]}
+    with contextlib.closing(open_http(served.http_port, None)) as deaf:
+        deaf.connect()
+        deaf.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        deaf.request("POST", "/mcp", json.dumps(call), ACCEPTS | bearer(token) | session)
+        eventually(lambda: "deaf" in shares(admin) and held(admin, "deaf", "memory_bytes") > 6 * MIB)
+        assert "unread" in (other := client(token)).error("sqlite_query", **arguments, timeout_s=2)["message"]
+    assert other.call("sqlite_query", **arguments)["rows"]

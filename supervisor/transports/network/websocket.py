@@ -42,7 +42,7 @@ class WebSocketServer:
                         shared,
                         message_queue_size=0,
                         max_message_size=self._longest,
-                        receive_buffer_size=1 << 16,
+                        receive_buffer_size=1 << 14,  # which may hold a thousand tiny frames
                     )
                 if not shared.handshake.cancelled_caught:
                     try:

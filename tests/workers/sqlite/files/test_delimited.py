@@ -74,6 +74,8 @@ def test_every_form_gives_the_same_table(desk, form):
         ("cp1252", "navn,by|Søren Kjær,Århus|Bjørn Ødegård,Tromsø|Åsa Lindström,Malmö"),
         ("cp1252", "item,price|Ann’s mug,5 €|“Best” tea,£3|Hot – 90°C,2 €"),
         ("cp1252", "name,city|Zoë Müller,Paris|Ann,Rome|José,Lima"),
+        ("cp1252", "nom,ville|Michèle,Genève|Irène,Sète|Eugène,Liège"),
+        ("cp1252", "nombre,país|Núñez,España|Muñoz,Perú|Ibáñez,México"),
         ("cp1253", "όνομα,πόλη|Γιώργος Παπαδόπουλος,Αθήνα|Μαρία Νικολάου,Πάτρα|Νίκος Δήμου,Βόλος"),
         ("cp1253", "name,site|core1,Αθήνα|core2,Θεσσαλονίκη|edge1,Ηράκλειο"),
         ("cp1254", "ad,şehir|Ayşe Yılmaz,İstanbul|Çağrı Öztürk,Eskişehir|Gül Doğan,Muğla"),

@@ -245,3 +245,8 @@ def test_an_enable_that_does_not_work_without_a_password_says_so(answer, words):
 
 def test_an_enable_may_leave_the_prompt_as_it_is():
     assert SimulatedLine(cli({"super": b""}, b"<HW>"), enable=True, platform="huawei_vrp").log_in().prompt == "<HW>"
+
+
+def test_a_long_line_that_speaks_of_more_is_no_pager():
+    line = session({"go": does(b"word " * 200 + b"-- press any key for more --", 9, b"\r\n")})
+    assert (line.run("go").status, line.typed.strip()) == ("done", "go")
