@@ -109,9 +109,9 @@ class Database:
             result.db_created, result.db_path = True, rawtext.readable(self.path)
         return result
 
-    def insist(self, sql: str) -> None:
+    def execute_retrying(self, sql: str) -> None:
         """For a change of journal mode, which gives up on a lock without asking the busy handler."""
-        _insist(self.connection, sql)
+        _execute_retrying(self.connection, sql)
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Callable[[], apsw.Connection]]:
@@ -153,7 +153,7 @@ class Database:
         connection.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)  # lifted for one checked file at a time
         add_functions(connection)
         if writes == self._writes and (self.created or (writes and self.handle.is_empty)):
-            _insist(connection, "PRAGMA journal_mode = WAL")
+            _execute_retrying(connection, "PRAGMA journal_mode = WAL")
             self.handle.note_own_write()
         # EXTRA also syncs the removal of a rollback journal, which is the commit; macOS needs the second.
         connection.execute("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON" if writes else "PRAGMA query_only = ON")
@@ -211,7 +211,7 @@ class _Watch:
         return True
 
 
-def _insist(connection: apsw.Connection, sql: str) -> None:
+def _execute_retrying(connection: apsw.Connection, sql: str) -> None:
     while True:
         try:
             connection.execute(sql, can_cache=False).fetchall()

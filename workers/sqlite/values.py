@@ -1,6 +1,7 @@
 """SQL values to JSON and back, without loss. What JSON cannot carry safely is tagged."""
 
 import math
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -15,6 +16,12 @@ Row = tuple[SqlValue, ...]
 
 _SAFE_INTEGER = 2**53 - 1
 _LARGEST_REAL = 1.7976931348623157e308
+
+
+def affinity(declared: str) -> str:
+    """SQLite's rules, from sqlite.org/datatype3.html, 3.1. ANY converts nothing in a STRICT table."""
+    rules = (("INT", "INTEGER"), ("CHAR|CLOB|TEXT", "TEXT"), ("BLOB|^$|^ANY$", "BLOB"), ("REAL|FLOA|DOUB", "REAL"))
+    return next((name for pattern, name in rules if re.search(pattern, declared, re.IGNORECASE)), "NUMERIC")
 
 
 def to_json(value: SqlValue) -> Any:

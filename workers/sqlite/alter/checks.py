@@ -10,6 +10,7 @@ from keepline.protocol.errors import ToolError
 from keepline.protocol.sqlite import AlterTable
 from keepline.workers.sqlite.lexer import folded, quote
 from keepline.workers.sqlite.rawtext import readable
+from keepline.workers.sqlite.values import affinity
 from keepline.workers.sqlite.virtual_tables import is_text_index
 from keepline.workers.sqlite.writes.catalog import Catalog, SchemaObject, ask, ask_pragma
 from keepline.workers.sqlite.writes.references import describe_violations
@@ -20,7 +21,7 @@ _LOSES_ITS_START = "(trim({0}) GLOB '0[0-9]*' OR trim({0}) GLOB '+*')"
 _LOSES_DIGITS = "trim({0}) NOT GLOB '*[.eE]*' AND CAST(CAST(CAST({0} AS {1}) AS INTEGER) AS TEXT) != trim({0})"
 _LOSSES = {
     "TEXT": "typeof({0}) = 'real' AND CAST(CAST({0} AS TEXT) AS REAL) != {0}",
-    "NUMERIC": f"{_IS_NUMERIC_TEXT} AND ({_LOSES_ITS_START} OR {_LOSES_DIGITS})",
+    **dict.fromkeys(("INTEGER", "NUMERIC"), f"{_IS_NUMERIC_TEXT} AND ({_LOSES_ITS_START} OR {_LOSES_DIGITS})"),
     "REAL": f"(typeof({{0}}) = 'integer' OR {_IS_NUMERIC_TEXT}) AND ({_LOSES_ITS_START} OR {_LOSES_DIGITS})",
 }
 
@@ -63,8 +64,8 @@ def _text_indexes(catalog: Catalog, table: SchemaObject) -> list[SchemaObject]:
 
 def check_values(connection: apsw.Connection, table: SchemaObject, call: AlterTable) -> None:
     for name, declared in (call.types or {}).items():
-        if (affinity := _affinity(declared)) in _LOSSES:
-            loses = _LOSSES[affinity].format(quote(name), affinity)
+        if (kind := affinity(declared)) in _LOSSES:
+            loses = _LOSSES[kind].format(quote(name), kind)
             for (value,) in ask(
                 connection, f"SELECT {quote(name)} FROM main.{quote(table.name)} WHERE {loses} LIMIT 1"
             ):
@@ -79,18 +80,11 @@ def left_as_text(connection: apsw.Connection, table: SchemaObject, call: AlterTa
     renamed = {folded(old): new for old, new in (call.rename or {}).items()}
     for old, declared in (call.types or {}).items():
         name = renamed.get(folded(old), old)
-        if _affinity(declared) in ("NUMERIC", "REAL") and folded(old) not in map(folded, call.drop or ()):
+        if affinity(declared) in ("INTEGER", "NUMERIC", "REAL") and folded(old) not in map(folded, call.drop or ()):
             texts = f"FROM main.{quote(table.name)} WHERE typeof({quote(name)}) = 'text'"
             [(count, example)] = ask(connection, f"SELECT count(*), min({quote(name)}) {texts}")
             if count:
                 yield readable(f"{count} values of {name} are no numbers, and stay text, such as {example!r:.60}")
-
-
-def _affinity(declared: str) -> str:
-    """sqlite.org/datatype3.html, 3.1. INTEGER converts as NUMERIC does."""
-    rules = {"INT": "NUMERIC", "CHAR": "TEXT", "CLOB": "TEXT", "TEXT": "TEXT", "BLOB": "BLOB"}
-    rules |= dict.fromkeys(("REAL", "FLOA", "DOUB"), "REAL")
-    return next((kind for part, kind in rules.items() if part in declared.upper()), "NUMERIC" if declared else "BLOB")
 
 
 def renumbering(

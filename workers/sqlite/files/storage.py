@@ -11,6 +11,7 @@ from keepline.workers.sqlite.files.batches import EMPTY_TEXT
 from keepline.workers.sqlite.files.columns import Column, TextColumn, two_readings
 from keepline.workers.sqlite.files.dates import to_iso
 from keepline.workers.sqlite.files.numbers import parse
+from keepline.workers.sqlite.values import affinity
 
 _SQLITE_NUMBER = re.compile(r"\s*+[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?\s*+", re.ASCII)
 
@@ -23,12 +24,6 @@ class Storage(Struct, frozen=True):
     mark: str | None  # the decimal mark, where it is known
     insist: bool = False  # the caller named the type
     dates: tuple[str, str] | None = None  # to make them ISO 8601: their order, and what stands before a time
-
-
-def affinity(declared: str) -> str:
-    """SQLite's rules, from sqlite.org/datatype3.html, 3.1. ANY converts nothing in a STRICT table."""
-    rules = (("INT", "INTEGER"), ("CHAR|CLOB|TEXT", "TEXT"), ("BLOB|^$|^ANY$", "BLOB"), ("REAL|FLOA|DOUB", "REAL"))
-    return next((name for pattern, name in rules if re.search(pattern, declared, re.IGNORECASE)), "NUMERIC")
 
 
 def bound(storage: Storage, column: Column, cells: Sequence[Any], lines: Sequence[int]) -> Sequence[Any]:

@@ -84,7 +84,7 @@ class Settings:
 
     def _change_journal_mode(self, sql: str) -> None:
         self._database.handle.disconnect(writes=False)  # leaving WAL needs the file to itself
-        self._database.insist(sql)
+        self._database.execute_retrying(sql)
 
     def _change_layout(self, step: Step, pragma: Pragma) -> None:
         mode = self._connection.pragma("journal_mode")
@@ -93,7 +93,7 @@ class Settings:
             self._change_journal_mode("PRAGMA journal_mode = DELETE")
             self._connection.execute(pragma.sql)
             attachments.vacuum(self._database, "VACUUM", [])
-            self._database.insist(f"PRAGMA journal_mode = {mode}")
+            self._database.execute_retrying(f"PRAGMA journal_mode = {mode}")
         elif pragma.name == "page_size" and mode == "wal":
             self._note(pragma, "a WAL file keeps its page size; set journal_mode = DELETE first, and VACUUM after")
         elif step.place > self._last_vacuum and (
