@@ -30,7 +30,7 @@ def running(tmp_path_factory):
 
 
 def lines(home, files="audit.jsonl"):
-    return [json.loads(line) for path in home.state.glob(files) for line in path.read_bytes().splitlines()]
+    return [json.loads(line) for path in home.state.glob(files) for line in path.read_bytes().strip().splitlines()]
 
 
 def intents(home):
@@ -131,7 +131,7 @@ def test_a_write_records_its_rows_and_no_value(daemon, tmp_path):
         (True, "partly_committed", None),
     ]
     assert records[0]["undo_id"] == undo_id and records[-1]["text"] == long and records[-1]["dropped"]
-    assert "private" not in str(records) and not intents(daemon.home)
+    assert "private" not in str(records) and not intents(daemon.home).strip()
 
 
 def test_a_cancelled_write_is_ok_only_if_it_was_committed(daemon, tmp_path):

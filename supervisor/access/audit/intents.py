@@ -27,6 +27,7 @@ _ID = re.compile(rb'\{"version":\d+,"id":"([^"]+)"')
 class IntentFile:
     def __init__(self, state: StateFolder) -> None:
         self._state = state
+        self.has_blanks = False
         self._path = ""
         self._descriptor: int | None = None
         self._lines: dict[str, list[tuple[int, bytes]]] = {}  # of each id, with their offsets; the intent is first
@@ -50,6 +51,12 @@ class IntentFile:
         """Raises `OSError` unless there is room for an intent."""
         self._erase([self._append(b" " * 1023 + b"\n")])
 
+    def trim(self) -> None:
+        """For a quiet moment: freeing a block and getting it back would be most of an intent's cost."""
+        had_blanks, self.has_blanks = self.has_blanks, False
+        if had_blanks and self._descriptor is not None:
+            os.ftruncate(self._descriptor, self._end)
+
     def close(self) -> None:
         """Intents that are left stay for the next server."""
         if self._descriptor is not None and not self._lines:
@@ -70,13 +77,12 @@ class IntentFile:
         if self._descriptor is None or not lines:
             return
         self._live_bytes -= sum(len(line) for _, line in lines)
+        self.has_blanks = True
+        for offset, line in lines:
+            os.pwrite(self._descriptor, b" " * len(line), offset)
         if any(offset + len(line) == self._end for offset, line in lines):
             lasts = (last for kept in self._lines.values() for last in (kept[0], kept[-1]))
             self._end = max((offset + len(line) for offset, line in lasts), default=0)
-            os.ftruncate(self._descriptor, self._end)
-        for offset, line in lines:
-            if offset < self._end:
-                os.pwrite(self._descriptor, b" " * len(line), offset)
 
     def _begin_anew(self) -> None:
         self._state.make()

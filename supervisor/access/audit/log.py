@@ -26,6 +26,7 @@ from keepline.supervisor.runtime.folders import StateFolder
 _BRIEF_WAIT_S = 0.001  # for an idle writer, in the loop: being woken through the loop costs several times the write
 _STALLED_AFTER_S = 2
 _RETRY_EVERY_S = 0.5
+_QUIET_S = 0.02
 _MOST_WAITING_BYTES = 16 << 20
 _MOST_WAITING_BYTES_OF_ONE = 2 << 20  # for an owner's changes, and again for its other calls
 _CLOSE_WITHIN_S = 10
@@ -158,10 +159,13 @@ class AuditLog:
     def _work(self) -> None:
         retry_at = 0.0
         while True:
-            with contextlib.suppress(queue.Empty):
-                if not (task := self._tasks.get(timeout=_RETRY_EVERY_S if self._fault else None)):
-                    break
-                self._perform(task)
+            try:
+                task = self._tasks.get(timeout=_QUIET_S if self._fault or self._intents.has_blanks else None)
+            except queue.Empty:
+                task = _Task(self._intents.trim)
+            if not task:
+                break
+            self._perform(task)
             if self._fault and time.monotonic() >= retry_at:
                 self._perform(_Task(self._recover))
                 retry_at = time.monotonic() + _RETRY_EVERY_S

@@ -113,6 +113,7 @@ def test_only_a_dead_servers_open_intents_become_unknown_and_only_once(state, tm
         live.remove(str(number))
     live.put("fleet", line_of(record("masked", id="fleet")))
     live.remove("200")
+    live.trim()
     [path] = tmp_path.glob("audit-intents.*")
     assert path.stat().st_size < 3000 and "hunter2" not in path.read_text()
     assert len([json.loads(line) for line in path.read_text().splitlines()]) == 3
