@@ -62,6 +62,8 @@ class Ring:
     writer_pid = _Word(20)
     typing_request = _Word(21)  # no later request has had a byte reach the device
     sent_bytes = _Word(22)
+    recording_stopped = _Word(23)
+    unrecorded_bytes = _Word(24)
 
     def __init__(self, memory: int | mmap.mmap) -> None:
         """A descriptor stays the caller's to close. A mapping is taken over."""

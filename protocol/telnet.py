@@ -218,6 +218,7 @@ class SessionSummary(Result, kw_only=True):
     reconnects: int | None = None
     reconnecting: bool = False
     recorded: bool = False
+    unrecorded_bytes: int | None = None
 
 
 class ListSessionsResult(Result):

@@ -101,5 +101,6 @@ def summary_of(session_id: str, session: Session) -> SessionSummary:
         device=settings.device,
         reconnects=ring.reconnects if settings.reconnect or ring.reconnects else None,
         reconnecting=session.phase == "reconnecting",
-        recorded=settings.recording is not None,
+        recorded=settings.recording is not None and not ring.recording_stopped,
+        unrecorded_bytes=ring.unrecorded_bytes or None,
     )

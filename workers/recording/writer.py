@@ -2,6 +2,9 @@
 
 Events are written first, and the state that counts them is committed after. A successor cuts the files back to the
 committed state and is then given the same bytes again, so a death at any instant loses and repeats nothing.
+
+While the disk refuses writes, the last segment is an empty file that is renamed as the stream goes on. That takes no
+space, and its name tells a reader how much is missing, also after the session has closed.
 """
 
 import binascii
@@ -50,7 +53,8 @@ class RecorderState(Struct, omit_defaults=True):
     elapsed: float = 0  # the time of its last event
     position: int = 0  # where its output ends
     cut_character: bytes = b""  # what follows that, until the rest arrives
-    stopped: bool = False
+    stopped: bool = False  # the last write failed
+    lost_bytes: int = 0
 
 
 class Recorder:
@@ -74,7 +78,7 @@ class Recorder:
     def append(self, data: bytes, position: int) -> None:
         """Call it just before the commit of `data`, whose first byte is at `position` in the stream."""
         if data:
-            self._attempt(lambda: self._append(data, position))
+            self._attempt(lambda: self._append(data, position), position + len(data))
 
     def mark(self, label: str) -> None:
         """Notes a drop or a reconnection. Like output, it lasts once the state is committed."""
@@ -86,25 +90,39 @@ class Recorder:
             with suppress(OSError):
                 os.close(file)
 
-    def _attempt(self, step: Callable[[], None]) -> None:
-        if self._state.stopped:
-            return
+    def _attempt(self, step: Callable[[], None], end: int | None = None) -> None:
+        """`end` is where the stream will stand, whether or not the step succeeds."""
+        state = self._state
         try:
             step()
         except OSError as error:
-            self._state.stopped = True
+            if not state.stopped:
+                cause = error.strerror or error
+                self._warn(f"the recording in {self._folder} has stopped ({cause}); it goes on when it can be written")
+            elif self._file is not None:
+                state.size = 0  # it holds a header at most
+            state.stopped = True
             if self._file is not None:
                 with suppress(OSError):  # failing that, readers ignore a torn last line
-                    os.ftruncate(self._file, self._state.size)
+                    os.ftruncate(self._file, state.size)
             self.close()
-            cause = error.strerror or error
-            self._warn(f"the recording in {self._folder} has stopped ({cause}); the session goes on without it")
+            self._skip_to(state.position + len(state.cut_character) if end is None else end)
+            with suppress(OSError):
+                self._open_empty_segment()
+
+    def _skip_to(self, position: int) -> None:
+        state = self._state
+        state.lost_bytes += position - state.position
+        state.position, state.cut_character = position, b""
 
     def _resume(self) -> None:
         committed = self._state.segment
         for segment in list_segments(self._folder):
             if segment.recording == self._name and (committed is None or segment > committed):
                 os.unlink(segment.path(self._folder))
+        if self._state.stopped:
+            self._open_empty_segment()
+            return
         if committed is not None:
             with suppress(FileNotFoundError):  # it may have expired while nobody held it
                 self._file = _open_locked(committed.path(self._folder), 0)
@@ -117,8 +135,9 @@ class Recorder:
     def _append(self, data: bytes, position: int) -> None:
         state = self._state
         if position != state.position + len(state.cut_character):
-            state.position, state.cut_character = position, b""
-            self._begin_segment()
+            self._skip_to(position)
+            if not state.stopped:  # else the next write begins one
+                self._begin_segment()
         step = self._segment_bytes // _WORST_GROWTH
         for offset in range(0, len(data), step):
             self._write_output(state.cut_character + data[offset : offset + step])
@@ -141,11 +160,13 @@ class Recorder:
         state, now = self._state, time.time()
         too_old = now - state.timestamp > 1 + self._limits.max_age_s / _SEGMENTS_IN_A_LIMIT
         is_over_share = self._share.is_exceeded(state.position)
-        if too_old or is_over_share or state.size >= min(self._segment_bytes, self._share.segment_bytes):
+        is_full = state.size >= min(self._segment_bytes, self._share.segment_bytes)
+        if too_old or is_over_share or is_full or state.stopped:
             self._begin_segment()
         # The clock can be set back, and players want times in order.
         state.elapsed = max(state.elapsed, round(now - state.timestamp, 6))
         self._write(b"".join([_encode(Event(state.elapsed, code, text)) + b"\n" for code, text in events]))
+        state.stopped = False
 
     def _begin_segment(self) -> None:
         state, settings = self._state, self._settings
@@ -153,9 +174,7 @@ class Recorder:
         self._share.make_room()
         expire(self._folder, self._limits.max_age_s)
         self._folder_bytes = shrink(self._folder, self._limits.max_bytes)
-        segment = Segment(self._name, state.segment.number + 1 if state.segment else 1, state.position)
-        self._file = _create(segment.path(self._folder))
-        state.segment, state.timestamp, state.size, state.elapsed = segment, int(time.time()), 0, 0
+        self._open_empty_segment()
         header = Header(
             2,
             *visible_size(settings),
@@ -166,6 +185,15 @@ class Recorder:
             keepline=Extension(FORMAT_VERSION, codecs.lookup(settings.encoding).name, settings.columns),
         )
         self._write(_encode(header) + b"\n")
+
+    def _open_empty_segment(self) -> None:
+        state, last = self._state, self._state.segment
+        segment = Segment(self._name, last.number + bool(state.size) if last else 1, state.position)
+        if last and not state.size:
+            with suppress(FileNotFoundError):
+                os.rename(last.path(self._folder), segment.path(self._folder))
+        self._file = _create(segment.path(self._folder))
+        state.segment, state.timestamp, state.size, state.elapsed = segment, int(time.time()), 0, 0
 
     def _write(self, lines: bytes) -> None:
         assert self._file is not None

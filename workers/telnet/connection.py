@@ -195,8 +195,10 @@ class Connection:
         self.state.outbox.parcels.append(parcel)
 
     def commit(self, data: bytes = b"") -> None:
-        if data and self._recorder:
+        if self._recorder:
             self._recorder.append(data, self.ring.end)
+            recorded = self.state.recorder
+            self.ring.recording_stopped, self.ring.unrecorded_bytes = recorded.stopped, recorded.lost_bytes
         if (record := _encode(self.state)) != self._committed or data:
             self.ring.commit(data, record)
             self._committed = record

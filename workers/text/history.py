@@ -92,6 +92,9 @@ def _read_page(stream: Stream, asked: History, start: int, end: int, job: Job) -
         if (next_start := page.add_matches(block, grep) if grep else page.add_all(block)) is not None:
             reached = next_start
             break
+    if next_start is None and reached < (known_end := min(end, stream.least_end())):
+        gaps.append(range(reached, known_end))
+        reached = known_end
     if next_start is None and reached < end and (first is None or asked.end is not None):
         gaps.append(range(reached, _next_held(stream, reached, end)))
         reached = gaps[-1].stop

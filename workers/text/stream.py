@@ -27,19 +27,32 @@ class Stream:
         assert self.transcript
         return self.transcript.end()
 
+    def least_end(self) -> int:
+        """How far a closed session is known to have got, without a scan. Its last bytes may not have been written."""
+        return self.transcript.segments[-1].position if self.transcript and not self._ring else 0
+
     def chunks(self, start: int, end: int, timed: bool = False) -> Iterator[Chunk]:
         """In order, with gaps where nothing is kept. The ring is the faster, but it knows no times."""
         while start < end:
             if self.transcript and (timed or not self._ring or start < self._ring.start):
                 for chunk in self.transcript.chunks(start, end, timed):
+                    yield from self._from_ring(start, chunk.position)  # what a full disk kept out of the recording
                     start = chunk.end
                     yield chunk
             if not self._ring:
                 return
-            start = max(start, self._ring.start)
-            position, data = self._ring.snapshot(start, min(end, start + _SNAPSHOT_BYTES))
-            start = position + len(data)
-            yield Chunk(position, data)
+            start = (chunk := self._snapshot(self._ring, start, end)).end
+            yield chunk
+
+    def _from_ring(self, start: int, end: int) -> Iterator[Chunk]:
+        while self._ring and start < end and (chunk := self._snapshot(self._ring, start, end)).data:
+            start = chunk.end
+            yield chunk
+
+    @staticmethod
+    def _snapshot(ring: Ring, start: int, end: int) -> Chunk:
+        start = max(start, ring.start)
+        return Chunk(*ring.snapshot(start, min(end, start + _SNAPSHOT_BYTES)))
 
 
 @contextmanager

@@ -68,6 +68,7 @@ def _write_locked(state: StateFolder, path: str, plan: Plan) -> BinaryIO:
     state.make(state.fleets)
     with contextlib.ExitStack() as on_failure:
         file = on_failure.enter_context(open(f"{path}.new", "xb", opener=functools.partial(os.open, mode=0o600)))
+        on_failure.callback(os.unlink, file.name)
         fcntl.flock(file, fcntl.LOCK_EX)
         file.write(msgspec.json.encode({"version": JOURNAL_VERSION, "plan": plan}))
         file.flush()

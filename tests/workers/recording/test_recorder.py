@@ -139,7 +139,7 @@ def test_a_reused_name_keeps_the_earlier_recording_and_reads_the_latest(tmp_path
     assert recorded(tmp_path) == b"second"
 
 
-def test_a_write_that_fails_stops_the_recording_with_one_warning(tmp_path):
+def test_a_write_that_fails_leaves_a_gap_with_one_warning(tmp_path):
     session = FilledSession(b"kept\r\n", folder=tmp_path, capacity=1000)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
@@ -148,11 +148,29 @@ def test_a_write_that_fails_stops_the_recording_with_one_warning(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     session.receive(b"later\r\n")
-    [warning], [path] = session.warnings, tmp_path.iterdir()
-    assert "File too large" in warning and [event[2] for event in events(path)] == ["kept\r\n"]
+    [warning], paths = session.warnings, sorted(tmp_path.iterdir())
+    assert "File too large" in warning
+    assert [[event[2] for event in events(path)] for path in paths] == [["kept\r\n"], ["later\r\n"]]
     history = session.history()
     assert history.text.startswith("kept\n") and history.text.endswith("later\n") and history.dropped_bytes == 2007
+    assert session.history(times=True).dropped_bytes == 2007
     assert session.history(end=106).dropped_bytes == 100
+
+
+@pytest.mark.parametrize("kept", [b"kept\r\n", b"kept\r\n\x1b[", b"kept\r\n\xed\x95"])
+def test_a_lost_end_is_counted_and_takes_one_empty_file(tmp_path, kept):
+    session = FilledSession(kept, folder=tmp_path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        for _ in range(10):
+            session.receive(b"x" * 1000)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [bool(path.stat().st_size) for path in sorted(tmp_path.iterdir())] == [True, False]
+    history = session.close().history()
+    assert history.text.startswith("kept\n") and history.end == len(kept) + 10_000
+    assert 10_000 <= history.dropped_bytes <= 10_002 and session.history(start=-50).dropped_bytes == 50
 
 
 def test_a_folder_that_cannot_be_made_is_a_warning(tmp_path):
