@@ -9,8 +9,9 @@ from keepline.workers.sqlite.files.columns import VERSION_NAME, Column, DecimalM
 from keepline.workers.sqlite.files.date_plans import DatePlan, plan_for_append
 from keepline.workers.sqlite.files.headings import loose_name, matching_name
 from keepline.workers.sqlite.files.sources import Source
-from keepline.workers.sqlite.files.storage import Storage, affinity
+from keepline.workers.sqlite.files.storage import Storage
 from keepline.workers.sqlite.files.tables import Existing
+from keepline.workers.sqlite.values import affinity
 
 _MOST_COLUMN_NOTES = 12
 
