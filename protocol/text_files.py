@@ -12,6 +12,7 @@ from typing import BinaryIO, TextIO
 
 from keepline.protocol.errors import ToolError
 
+MAX_WHOLE_BYTES = 16 << 20  # of a file that is read whole, such as the config or the inventory
 _BLOCK = 1 << 18
 _SAMPLE_BYTES = 16 << 10  # chardet's statistics look no further
 # On a few rows, chardet does better with fewer to choose from.
@@ -32,6 +33,14 @@ def open_regular(path: str | os.PathLike[str]) -> BinaryIO:
         return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
     except OSError as error:
         raise ToolError("bad_path", f"cannot read {path}: {error.strerror}; check the path") from None
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    with open_regular(path) as file:
+        if len(content := file.read(MAX_WHOLE_BYTES + 1)) > MAX_WHOLE_BYTES:
+            limit = f"{MAX_WHOLE_BYTES >> 20} MiB, the limit for such a file"
+            raise ToolError("bad_file", f"it has more than {limit}; check that it is the one you meant")
+        return content
 
 
 class TextFile:
@@ -79,7 +88,7 @@ class TextFile:
 
 def read_text(path: str) -> str:
     """The whole file, without a byte-order mark and with `\\n` line ends."""
-    with open_regular(path) as file, TextFile(file, None, []).reading() as text:
+    with TextFile(io.BytesIO(read_bytes(path)), None, []).reading() as text:
         return text.read().replace("\r\n", "\n").replace("\r", "\n")
 
 

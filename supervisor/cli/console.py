@@ -8,5 +8,5 @@ from keepline.supervisor.runtime.refusal import Refusal
 def console(options: Options) -> int:
     if not (daemon := reach(options)):
         raise Refusal(f"no daemon runs in {options.state.path}; start one with `keepline serve --http 127.0.0.1:8023`")
-    print(daemon.request("keepline/console", options.restrictions())["url"])
+    print(daemon.greet("keepline/console", options.restrictions(), options)["url"])
     return 0

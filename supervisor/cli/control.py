@@ -10,6 +10,7 @@ import time
 
 from keepline.protocol.sockets import peer_pid, short_path
 from keepline.supervisor.cli.daemon_client import bound, require
+from keepline.supervisor.cli.same_config import check_restart
 from keepline.supervisor.daemon.lock import holder, try_lock
 from keepline.supervisor.daemon.options import Options
 from keepline.supervisor.runtime.refusal import Refusal
@@ -45,6 +46,8 @@ def _stop(options: Options) -> int:
 
 
 def restart(options: Options) -> int:
+    with contextlib.closing(require(options)) as daemon:
+        check_restart(options, daemon.request("keepline/bind", {"folder": "/"}).get("config"))
     daemon = require(options)
     daemon.request("keepline/restart", {})
     with contextlib.suppress(ConnectionError):

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from keepline.protocol.sockets import short_path
+from keepline.supervisor.cli.same_config import check_config
 from keepline.supervisor.daemon.options import Options
 from keepline.supervisor.runtime.folders import named_config_file
 from keepline.supervisor.runtime.refusal import Refusal
@@ -33,22 +34,21 @@ class DaemonClient:
         self.lines = connection.makefile("rb")
         self.bound_by: Options | None = None
 
-    def request(self, method: str, params: dict[str, Any]) -> Any:
+    def greet(self, method: str, params: dict[str, Any], options: Options) -> Any:
+        """Raises `OtherConfig`, which may also be why the daemon refused, as for a role that it does not have."""
+        reply = self._exchange(method, params)
         try:
-            self.socket.sendall(
-                msgspec.json.encode({"jsonrpc": "2.0", "id": 0, "method": method, "params": params}) + b"\n"
-            )
-            line = self.lines.readline()
-        except ConnectionError:
-            line = b""
-        if not line.endswith(b"\n"):
-            raise DaemonGone(GONE if method == "tools/call" else "the daemon went away before it answered; see its log")
-        if not (error := (reply := msgspec.json.decode(line)).get("error")):
-            return reply["result"]
-        if error["code"] != _MISSING_CAPABILITY:
-            raise Refusal(error["message"])
-        text = msgspec.json.encode({"error": {"code": error["data"]["code"], "message": error["message"]}}).decode()
-        return {"content": [{"text": text}], "isError": True}  # as the same call fails with no daemon
+            if "result" in reply:
+                check_config(options, reply["result"].get("config"))
+            elif told := reply["error"].get("data", {}).get("config"):
+                check_config(options, told)
+            return _result_of(reply)
+        except Refusal:
+            self.close()
+            raise
+
+    def request(self, method: str, params: dict[str, Any]) -> Any:
+        return _result_of(self._exchange(method, params))
 
     def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         """The result or the error as JSON, and whether the call succeeded."""
@@ -69,6 +69,27 @@ class DaemonClient:
     def close(self) -> None:
         self.lines.close()
         self.socket.close()
+
+    def _exchange(self, method: str, params: dict[str, Any]) -> Any:
+        try:
+            self.socket.sendall(
+                msgspec.json.encode({"jsonrpc": "2.0", "id": 0, "method": method, "params": params}) + b"\n"
+            )
+            line = self.lines.readline()
+        except ConnectionError:
+            line = b""
+        if not line.endswith(b"\n"):
+            raise DaemonGone(GONE if method == "tools/call" else "the daemon went away before it answered; see its log")
+        return msgspec.json.decode(line)
+
+
+def _result_of(reply: dict[str, Any]) -> Any:
+    if not (error := reply.get("error")):
+        return reply["result"]
+    if error["code"] != _MISSING_CAPABILITY:
+        raise Refusal(error["message"])
+    text = msgspec.json.encode({"error": {"code": error["data"]["code"], "message": error["message"]}}).decode()
+    return {"content": [{"text": text}], "isError": True}  # as the same call fails with no daemon
 
 
 def is_postponed(result: Any) -> bool:
@@ -99,7 +120,7 @@ def require(options: Options) -> DaemonClient:
 
 
 def bound(daemon: DaemonClient, options: Options) -> DaemonClient:
-    daemon.request("keepline/bind", options.restrictions())
+    daemon.greet("keepline/bind", options.restrictions(), options)
     daemon.bound_by = options
     return daemon
 

@@ -13,7 +13,11 @@ from keepline.supervisor.daemon.options import Options, add_options
 from keepline.supervisor.runtime.refusal import Refusal
 
 _DESCRIPTION = "An MCP server for Telnet sessions and SQLite databases. With no command, it speaks MCP over stdio."
-_WAYS_OUT = {errno.EAGAIN: "; raise `ulimit -u`", errno.EMFILE: "; raise `ulimit -n`"}
+_WAYS_OUT = {
+    errno.ENOSPC: "; free some space",
+    errno.EAGAIN: "; raise `ulimit -u`",
+    errno.EMFILE: "; raise `ulimit -n`",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from keepline.supervisor.cli.daemon_client import GONE, DaemonClient, bound, is_postponed, reach, reach_or_start
+from keepline.supervisor.cli.same_config import OtherConfig
 from keepline.supervisor.daemon.options import Options
 from keepline.supervisor.runtime.refusal import Refusal
 
@@ -73,7 +74,8 @@ class _Relay:
                 try:
                     self._resume(reach_or_start(self._options), [])
                 except Refusal as refusal:
-                    _fail(requests, str(refusal), "not_applied")
+                    code = "denied" if isinstance(refusal, OtherConfig) else "worker_crashed"
+                    _fail(requests, str(refusal), "not_applied", code)
             for message in messages:
                 self._remember(message)
             self._is_in_mid_line = not line.endswith(b"\n")
@@ -236,8 +238,8 @@ def _updated(uri: object, **more: object) -> bytes:
     return _line({"method": "notifications/resources/updated", "params": {"uri": uri, **more}})
 
 
-def _fail(requests: list[_Outline], reason: str, outcome: str) -> None:
-    error = msgspec.json.encode({"error": {"code": "worker_crashed", "message": reason, "outcome": outcome}}).decode()
+def _fail(requests: list[_Outline], reason: str, outcome: str, code: str = "worker_crashed") -> None:
+    error = msgspec.json.encode({"error": {"code": code, "message": reason, "outcome": outcome}}).decode()
     failure = {"content": [{"type": "text", "text": error}], "isError": True, "resultType": "complete"}
     for request in requests:
         body = {"result": failure} if request.method == _CALL else {"error": {"code": -32000, "message": reason}}

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from keepline.supervisor.cli.daemon_client import DaemonClient, bound, require
+from keepline.supervisor.cli.same_config import OtherConfig
 from keepline.supervisor.cli.terminal import HarmlessOutput, print_table
 from keepline.supervisor.daemon.options import Options
 from keepline.supervisor.runtime.logs import printable
@@ -84,6 +85,8 @@ class _Following:
             self.daemon.close()
             try:
                 self._follow()
+            except OtherConfig as refusal:
+                self.ending = str(refusal)
             except Refusal:
                 self.ending = "the daemon went away"
         return not self.ending
@@ -96,7 +99,7 @@ class _Following:
         options = self._options
         self.daemon, self._unfinished = require(options), b""
         wanted = {"session_id": options.session, "limits": options.restrictions(), "position": self._position}
-        self.daemon.request("keepline/follow", wanted)
+        self.daemon.greet("keepline/follow", wanted, options)
         with contextlib.suppress(ConnectionError):
             self.daemon.socket.sendall(b"\n")  # only now, so that no output lands in the reader of `request`
 

@@ -12,13 +12,17 @@ from msgspec import Meta, Struct
 
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.telnet import Connect
-from keepline.supervisor.config.inventory_csv import read_rows
+from keepline.supervisor.config.inventory_csv import MAX_DEVICES, read_rows
 from keepline.supervisor.config.secrets import SecretSource
 from keepline.supervisor.runtime.decoding import decode
 
 SECRET_NAMES = ("password", "enable_password")
 _LONGEST_GLOB = 1000  # a longer pattern can only be a name
 _EVERYDAY_KEYS = ("enable", "until")  # the columns `enabled`, `unit` and `warranty_until` are no slips for these
+
+
+class InventoryError(ValueError):
+    """Its message names the file."""
 
 
 class _Sharing(Struct):
@@ -82,15 +86,23 @@ def no_such_device(pattern: str, known: list[Device]) -> ToolError:
 
 
 def read_inventory(tables: dict[str, dict[str, Any]], csv: str | None, located: Callable[[str], str]) -> Inventory:
+    if len(tables) > MAX_DEVICES:
+        raise ValueError(f"it has more than {MAX_DEVICES:,} devices, which is the limit; split them between servers")
     devices = {name: _device(name, entry, f"devices.{name}", located) for name, entry in tables.items()}
-    for line, entry in _rows(csv) if csv else ():
+    try:
+        rows = list(_rows(csv)) if csv else []
+    except ToolError as error:
+        raise InventoryError(f"the inventory {csv}: {error}") from None
+    except ValueError as error:
+        raise InventoryError(str(error)) from None
+    for line, entry in rows:
         try:
             name = entry.pop("name", "")
             if not name or name in devices:
                 raise ValueError(f'the device "{name}" is listed twice' if name else "the name is empty")
             devices[name] = _device(name, entry, "", located)
         except ValueError as error:
-            raise ValueError(f"{csv}, line {line}: {error}") from None
+            raise InventoryError(f"{csv}, line {line}: {error}") from None
     return Inventory(devices)
 
 

@@ -1,17 +1,19 @@
 """Reads the config file and everything that it names, or says in one line what is wrong."""
 
-import io
+import hashlib
 import ipaddress
 import os
 import tomllib
 from dataclasses import dataclass
-from pathlib import Path
+
+import msgspec
 
 from keepline.protocol.errors import ToolError, suggest
 from keepline.protocol.platforms import Platform, builtin_platforms, load_platform
-from keepline.protocol.text_files import open_regular
-from keepline.supervisor.config.inventory import Inventory, read_inventory
+from keepline.supervisor.config.identity import Identity, files_at, fingerprint
+from keepline.supervisor.config.inventory import Inventory, InventoryError, read_inventory
 from keepline.supervisor.config.keys import BUILT_IN_ROLES, Keys, Role, Roots
+from keepline.supervisor.config.toml_files import read_toml
 from keepline.supervisor.runtime.decoding import decode
 from keepline.supervisor.runtime.folders import StateFolder, default_config_file, named_config_file
 
@@ -29,6 +31,7 @@ class Config:
     inventory: Inventory
     platforms: dict[str, Platform]  # the user's own
     private_paths: frozenset[str]  # what no tool may read or write
+    identity: Identity  # as it was read, before any flag amended it
 
     def role(self, name: str) -> Role:
         roles = BUILT_IN_ROLES | self.keys.roles
@@ -43,9 +46,12 @@ class Config:
 def load_config(file: str | None, state: StateFolder) -> Config:
     named = named_config_file(file)
     path = named or default_config_file()
+    sources = {path: fingerprint(path)}
     try:
-        text = _read_toml(path) if named or os.path.exists(path) else ""
-        return _assemble(decode(tomllib.loads(text), Keys, "key"), path, state)
+        text = read_toml(path) if named or os.path.exists(path) else ""
+        return _assemble(decode(tomllib.loads(text), Keys, "key"), path, state, sources)
+    except InventoryError as error:
+        raise ConfigError(str(error)) from None
     except OSError as error:
         raise ConfigError(f"cannot read {error.filename or path}: {error.strerror}") from None
     except tomllib.TOMLDecodeError as error:
@@ -54,16 +60,7 @@ def load_config(file: str | None, state: StateFolder) -> Config:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def _read_toml(path: str | Path) -> str:
-    with io.TextIOWrapper(open_regular(path), "utf-8-sig") as file:
-        try:
-            return file.read()
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise ValueError(f"line {line} is not UTF-8, as TOML must be; save the file as UTF-8") from None
-
-
-def _assemble(keys: Keys, path: str, state: StateFolder) -> Config:
+def _assemble(keys: Keys, path: str, state: StateFolder, sources: dict[str, str]) -> Config:
     folder = os.path.dirname(path)
 
     def located(given: str) -> str:
@@ -89,17 +86,21 @@ def _assemble(keys: Keys, path: str, state: StateFolder) -> Config:
     network.tls_cert = network.tls_cert and located(network.tls_cert)
     network.tls_key = network.tls_key and located(network.tls_key)
 
+    sources |= {place: fingerprint(place) for place in (telnet.inventory, *telnet.platforms) if place}
     platforms = _read_platforms(telnet.platforms)
     inventory = read_inventory(keys.devices, telnet.inventory, located)
     for device in inventory.devices.values():
         try:
             _platform(device.connect.platform or "generic", platforms)
         except ToolError as error:
-            raise ValueError(f"device {device.name}: {error}") from None
+            file = path if device.name in keys.devices else telnet.inventory
+            raise InventoryError(f"{file}: device {device.name}: {error}") from None
+    meaning = msgspec.json.encode([keys, inventory.devices, platforms], order="deterministic")
+    identity = Identity(path, sources, hashlib.sha256(meaning).hexdigest())
     # /proc would give away the supervisor's environment, and with it secrets.
     private = {path, default_config_file(), state.path, telnet.inventory, network.tls_key, "/proc"}
     private |= {*telnet.platforms, *inventory.secret_files()}
-    return Config(keys, state, inventory, platforms, frozenset(os.path.realpath(p) for p in private if p))
+    return Config(keys, state, inventory, platforms, frozenset(os.path.realpath(p) for p in private if p), identity)
 
 
 def _platform(name: str, own: dict[str, Platform]) -> Platform:
@@ -112,11 +113,11 @@ def _platform(name: str, own: dict[str, Platform]) -> Platform:
 
 def _read_platforms(places: list[str]) -> dict[str, Platform]:
     platforms: dict[str, Platform] = {}
-    for place in map(Path, places):
-        for file in sorted(place.glob("*.toml")) if place.is_dir() else [place]:
+    for place in places:
+        for file in files_at(place):
             try:
-                platforms[file.stem] = load_platform(_read_toml(file), file.stem, platforms)
-            except ValueError as error:
+                platforms[file.stem] = load_platform(read_toml(file), file.stem, platforms)
+            except (ValueError, ToolError) as error:
                 raise ValueError(f"{file}: {error}") from None
     return platforms
 

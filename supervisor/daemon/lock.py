@@ -19,8 +19,11 @@ def try_lock(state: StateFolder) -> int | None:
     return lock
 
 
-def sign(lock: int) -> None:
-    os.pwrite(lock, b"%d\n" % os.getpid(), 0)
+def sign(lock: int, state: StateFolder) -> None:
+    try:
+        os.pwrite(lock, b"%d\n" % os.getpid(), 0)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, state.lock) from None  # which says where the disk is full
 
 
 def holder(state: StateFolder) -> int | None:

@@ -3,7 +3,7 @@
 import gc
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import trio
 
@@ -36,12 +36,12 @@ class Daemon:
         self._leaving = trio.Event()
         self._is_stopping = False
 
-    async def run(self, launched: Launched) -> None:
+    async def run(self, launched: Launched, now_serving: Callable[[], None]) -> None:
         with trio.open_signal_receiver(*SIGNALS) as signals:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
             async with open_core(self._caller.config, launched, is_daemon=True) as core:
                 core.nursery.start_soon(self._hear, signals, core.nursery)
-                await self._serve(core)
+                await self._serve(core, now_serving)
                 log.info("stopping" if self._is_stopping else "restarting")
                 if not self._is_stopping:
                     with trio.move_on_after(_SETTLE_S):
@@ -55,7 +55,7 @@ class Daemon:
         await trio.to_thread.run_sync(self._successor.check_config, abandon_on_cancel=True)
         self._leaving.set()
 
-    async def _serve(self, core: Core) -> None:
+    async def _serve(self, core: Core, now_serving: Callable[[], None]) -> None:
         frontend, console_url = Frontend(core), None
         restore_tickets(core)
         async with trio.open_nursery() as nursery:
@@ -70,6 +70,7 @@ class Daemon:
             nursery.start_soon(local.serve, self._listeners["local"])
             sessions, path = len(core.registry.sessions), core.config.state.socket
             log.info("Keepline %s serves %s; sessions adopted: %d", VERSION, path, sessions)
+            now_serving()
             await self._leaving.wait()
             await self._wind_down(core)
             nursery.cancel_scope.cancel()

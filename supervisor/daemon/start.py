@@ -1,15 +1,18 @@
-"""Becoming the daemon. All that can fail happens before it detaches, where the user sees it."""
+"""Becoming the daemon. Whatever fails before it serves, the user sees."""
 
 import contextlib
+import errno
 import gc
 import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
 from keepline.supervisor.access.caller import Caller
+from keepline.supervisor.daemon.detaching import detached
 from keepline.supervisor.daemon.listeners import checked_address, listen_locally, listen_on_network, try_new_addresses
 from keepline.supervisor.daemon.local_user import configured_caller
 from keepline.supervisor.daemon.lock import ALREADY_RUNNING, holder, sign, try_lock
@@ -20,8 +23,6 @@ from keepline.supervisor.runtime.folders import StateFolder
 from keepline.supervisor.runtime.logs import flush_logs, start_logging
 from keepline.supervisor.runtime.refusal import Refusal
 from keepline.supervisor.transports.tls import tls_context
-
-_LOG_BYTES_KEPT = 16 << 20
 
 
 def serve(options: Options) -> NoReturn:
@@ -34,12 +35,21 @@ def serve(options: Options) -> NoReturn:
     state, inherited = caller.config.state, inheritance.descriptors
     lock = inherited.pop("lock") if inherited else _take_lock(state)
     listeners = _listen(caller, {name: socket.socket(fileno=descriptor) for name, descriptor in inherited.items()})
-    if options.detach and not inherited:
-        _detach(state)
+    with detached(state) if options.detach and not inherited else contextlib.nullcontext(lambda: None) as now_serving:
+        _run(options, caller, lock, listeners, now_serving)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(state.socket)
+    flush_logs()
+    os._exit(0)
+
+
+def _run(
+    options: Options, caller: Caller, lock: int, listeners: dict[str, socket.socket], now_serving: Callable[[], None]
+) -> None:
     raise_descriptor_limit()
     launched = launch_spawner()
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # they wait until there is a loop to hear them
-    sign(lock)
+    sign(lock, caller.config.state)
 
     import trio
 
@@ -48,11 +58,7 @@ def serve(options: Options) -> NoReturn:
     gc.freeze()
     gc.enable()
     start_logging(options.log_level or "info", caller.config.keys.server.log_format)
-    trio.run(Daemon(options, caller, listeners, Successor(lock, listeners)).run, launched)
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(state.socket)
-    flush_logs()
-    os._exit(0)
+    trio.run(Daemon(options, caller, listeners, Successor(lock, listeners)).run, launched, now_serving)
 
 
 def _configure(options: Options) -> Caller:
@@ -76,9 +82,11 @@ def _configure(options: Options) -> Caller:
 
 def _take_lock(state: StateFolder) -> int:
     try:
-        state.make()
+        state.make(state.sessions)
         lock = try_lock(state)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # no fault of the user's, so another exit status
+            raise
         raise Refusal(f"cannot use the state folder {state.path}: {error.strerror}") from None
     if lock is None:
         way_out = "use it, end it with `keepline stop`, or give another --state-dir"
@@ -91,18 +99,3 @@ def _listen(caller: Caller, inherited: dict[str, socket.socket]) -> dict[str, so
     local = inherited.pop("local", None)
     listeners = listen_on_network(caller.config.keys.network, inherited)
     return listeners | {"local": local or listen_locally(caller.config.state.socket)}
-
-
-def _detach(state: StateFolder) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        if os.path.getsize(state.log) > _LOG_BYTES_KEPT:
-            os.replace(state.log, f"{state.log}.1")
-    log = os.open(state.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    if os.fork():
-        os._exit(0)
-    os.setsid()
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    os.close(log)

@@ -6,6 +6,8 @@ A connection is plain MCP, unless its first line is one of Keepline's greetings:
     keepline/follow   streams a session's output, as lines of {"text", "position"} and a last {"ending"}
     keepline/console  gives an address that signs in to the console
     keepline/restart  replaces the daemon
+
+The answer to each, a refusal too, says which `config` the daemon has. The client goes on only if that is its own.
 """
 
 import codecs
@@ -21,6 +23,7 @@ import trio
 from keepline.protocol.catalogue import TOOLS
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.caller import Caller, Restrictions
+from keepline.supervisor.config.identity import Identity
 from keepline.supervisor.config.loading import ConfigError
 from keepline.supervisor.frontend.jsonrpc import INVALID_REQUEST, Oversized, RequestId, error_reply
 from keepline.supervisor.frontend.server import Frontend
@@ -56,12 +59,13 @@ class _LocalClient(msgspec.Struct):
     greeting: _Greeting
     lines: Lines
     write_buffer: WriteBuffer
+    config: Identity
 
     def tell(self, message: object) -> None:
         self.write_buffer.write(msgspec.json.encode(message) + b"\n")
 
     def welcome(self, result: dict[str, Any] | None = None) -> None:
-        self.tell({"jsonrpc": "2.0", "id": self.greeting.id, "result": result or {}})
+        self.tell({"jsonrpc": "2.0", "id": self.greeting.id, "result": {"config": self.config, **(result or {})}})
 
 
 class LocalSocket:
@@ -128,11 +132,11 @@ class LocalSocket:
         if not greeting or greeting.method not in self._greetings:
             await serve_stream(self._frontend, replace(self._caller), _again(first, lines), write_buffer)
             return
-        client = _LocalClient(greeting, lines, write_buffer)
+        client = _LocalClient(greeting, lines, write_buffer, self._caller.config.identity)
         try:
             await self._greetings[greeting.method](client)
         except (ConfigError, Refusal, ToolError, msgspec.ValidationError) as error:
-            client.tell(error_reply(greeting.id, INVALID_REQUEST, str(error)))
+            client.tell(error_reply(greeting.id, INVALID_REQUEST, str(error), {"config": client.config}))
 
     async def _bind(self, client: _LocalClient) -> None:
         caller = self._caller.restricted(msgspec.convert(client.greeting.params, Restrictions))
