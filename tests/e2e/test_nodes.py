@@ -205,7 +205,8 @@ def test_while_a_tokens_home_is_dead_no_write_is_acknowledged(tmp_path, device):
         os.kill(pid := client.call("server_status")["pid"], signal.SIGKILL)
         eventually(lambda: not is_alive(pid))
 
-        status, body = cluster.greet(cluster.token)  # the proxy does not know yet
+        # The proxy does not know yet. A connection that it kept, or that the kernel still took, gives 502.
+        status, body = eventually(lambda: (reply := cluster.greet(cluster.token))[0] != 502 and reply)
         assert status == 503 and "is down" in json.loads(body)["error"]["message"]
         for transport, revision in WAYS:
             with cluster.client(None, transport, revision=revision) as stray:

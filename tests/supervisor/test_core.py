@@ -18,18 +18,21 @@ from support.waiting import eventually, is_alive
 async def test_it_stops_in_good_order_while_a_chore_is_on_a_worker(home, monkeypatch):
     holding = trio.Event()
 
-    async def sweep_on_a_frozen_worker(core):
+    async def sweep_on_a_frozen_worker(pool, sweep):
+        if not isinstance(sweep, SweepRecordings):
+            return
+
         def job():
             return Job(SweepRecordings(str(home.folder / "recordings"), 60), JobLimits(), Housekeeping())
 
-        await core.text.run(job())
-        for worker in core.text.workers:
+        await pool.run(job())
+        for worker in pool.workers:
             os.kill(worker.pid, signal.SIGSTOP)
         holding.set()
-        await core.text.run(job())
+        await pool.run(job())
 
     (home.folder / "recordings").mkdir()
-    monkeypatch.setattr(core_module, "_sweep_recordings", sweep_on_a_frozen_worker)
+    monkeypatch.setattr(core_module, "_keep_sweeping", sweep_on_a_frozen_worker)
     config = load_config(str(home.config), StateFolder(str(home.state)))
     async with core_module.open_core(config, launch_spawner()) as core:
         await holding.wait()

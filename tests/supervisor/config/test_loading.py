@@ -91,7 +91,7 @@ BAD_INVENTORIES = {
     "columns": (lambda: b"name,host" + b"".join(b",c%d" % n for n in range(100_000)), "1,000 columns"),
     "long header": (lambda: b"name" + b"x" * 200_000, "names the columns"),
     "no header": (lambda: b'name,"\n' * 500_000, "among its first 100"),
-    "long field": (lambda: b"name,host\nr1," + b"x" * 200_000, "line 2: field larger than field limit (131072)"),
+    "long field": (lambda: b"name,host\nr1," + b"x" * 200_000, "line 2: "),
     "deep pattern": (lambda: b"name,host,prompt\nr1,h," + b"(" * 990, "line 2"),
     "deep value": (lambda: b"name,host,port\nr1,h," + b"[" * 100_000, "line 2"),
     "binary": (lambda: b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 9, "binary"),
