@@ -66,7 +66,9 @@ def _run(call: ChangeCall, job: Job, steps: list[Step], itemised: bool) -> tuple
         for segment in segments:
             script.run(segment)
         if lasting := next((step for step in steps if step.is_permanent and step.changes_the_file), None):
-            write.recorder.cannot_undo(f"{lasting.sql[:60].rstrip(';')} runs outside any transaction")
+            renumbers = ", and may renumber a table with no key, whose earlier writes then conflict"
+            reason = f"{lasting.sql[:60].rstrip(';')} runs outside any transaction"
+            write.recorder.cannot_undo(reason + renumbers * (lasting.verb == "VACUUM"))
     for result in script.results:
         if result.total_changes == result.changes:
             result.total_changes = None

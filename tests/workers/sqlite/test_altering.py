@@ -101,3 +101,16 @@ def test_what_would_lose_something_is_refused(people, setup, arguments, cause):
 def test_no_key_is_made_up(db):
     db.run("CREATE TABLE t(id TEXT PRIMARY KEY); INSERT INTO t VALUES ('4'), (NULL)")
     assert "NULL" in db.error("AlterTable", table="t", types={"id": "INTEGER"})["message"]
+
+
+def test_codes_are_refused_and_texts_that_merge_are_pointed_out(db):
+    db.run("CREATE TABLE t(a TEXT, b TEXT); INSERT INTO t VALUES ('1.1', '12E3'), ('1.10', '1')")
+    assert "12E3" in db.error("AlterTable", table="t", types={"b": "INTEGER"})["message"]
+    assert db("AlterTable", table="t", types={"a": "REAL"})["notes"] == [
+        "a has '1.1' and '1.10', which become one number"
+    ]
+
+
+def test_a_parent_must_exist_even_for_an_empty_table(db):
+    db.run("CREATE TABLE t(a)")
+    assert db.error("AlterTable", table="t", references={"a": "nope(id)"})["code"] == "no_such_table"

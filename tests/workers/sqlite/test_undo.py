@@ -93,6 +93,35 @@ def test_later_work_that_is_in_the_way_is_named_and_can_be_undone_first(shop, wr
     assert shop.rows("SELECT count(*), (SELECT count(*) FROM users) FROM posts") == [[2, 3]]
 
 
+TRIGGER = "CREATE TRIGGER noted AFTER INSERT ON users BEGIN INSERT INTO posts(body) VALUES ('new'); END"
+INDEX = "CREATE VIRTUAL TABLE f USING fts5(name, content={}, content_rowid=id); INSERT INTO f(f) VALUES ('rebuild')"
+
+
+@pytest.mark.parametrize(
+    ("setup", "write", "later"),
+    [
+        ("SELECT 1", "UPDATE users SET name = 'z' WHERE id = 1", INDEX.format("users")),
+        ("CREATE VIEW v AS SELECT * FROM users", "DELETE FROM users WHERE id = 3", INDEX.format("'v'")),
+        ("SELECT 1", "CREATE TABLE t(id INTEGER PRIMARY KEY, name)", INDEX.format("t")),
+        (TRIGGER, "DROP TRIGGER noted", "ALTER TABLE posts RENAME TO p"),
+        (TRIGGER, "DROP TRIGGER noted", "DROP TABLE posts"),
+        ("CREATE VIEW v AS SELECT body FROM posts", "DROP VIEW v", "ALTER TABLE posts RENAME body TO said"),
+        ("DELETE FROM posts", "DROP TABLE posts", "ALTER TABLE users RENAME TO u"),
+    ],
+)
+def test_an_undo_leaves_no_index_stale_and_brings_back_nothing_broken(shop, setup, write, later):
+    shop.run(setup)
+    first, second = shop.run(write)["undo_id"], shop.run(later)["undo_id"]
+    assert shop.error("Undo", undo_id=first)["code"] == "conflict"
+    for undo_id in (second, first):
+        shop("Undo", undo_id=undo_id)
+
+
+def test_the_list_shows_no_sql_to_a_role_that_may_not_read(shop):
+    shop.run("DELETE FROM posts")
+    assert [shop("Undo", limits={"may_read": may})["writes"][0]["text"] for may in (True, False)] == ["its text", None]
+
+
 def test_another_programs_write_is_a_conflict_and_a_replacing_column_destroys_nothing(shop):
     shop.run("CREATE TABLE t(id INTEGER PRIMARY KEY, x UNIQUE ON CONFLICT REPLACE); INSERT INTO t VALUES (1, 'a')")
     undo_id = shop.run("UPDATE t SET x = 'b'")["undo_id"]

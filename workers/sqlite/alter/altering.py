@@ -10,7 +10,7 @@ from keepline.protocol.sqlite import AlterTable, AlterTableResult
 from keepline.workers.jobs import Job
 from keepline.workers.sqlite.alter import checks
 from keepline.workers.sqlite.alter.definition import Clause, Definition, Item
-from keepline.workers.sqlite.lexer import folded, quote, unquote
+from keepline.workers.sqlite.lexer import folded, quote, unquote, words
 from keepline.workers.sqlite.rawtext import RawText, readable
 from keepline.workers.sqlite.schema import find_table
 from keepline.workers.sqlite.tables import literal, parent_of, type_name
@@ -34,6 +34,7 @@ def alter_table(call: AlterTable, job: Job) -> AlterTableResult:
         _edit(write, call, definition)
         checks.check_dependents(connection, catalog, table, call)
         checks.check_values(connection, table, call)
+        write.notes += checks.merging(connection, table, call)
         with checks.keeping_references(connection, catalog, table):
             if str(definition) != unedited:
                 _rebuild(write, call, catalog, table, RawText(definition))
@@ -72,7 +73,9 @@ def _edit(write: Write, call: AlterTable, definition: Definition) -> None:
         column(name).set("UNIQUE", "UNIQUE" * is_unique)
     for name, parent in (dict.fromkeys(call.drop or (), "") | (call.references or {})).items():
         definition.remove_constraint("FOREIGN", folded(name))
-        column(name).set("REFERENCES", parent and f"REFERENCES {parent_of(write.database, call.table, parent)}")
+        if target := parent and parent_of(write.database, call.table, parent):
+            find_table(write.database, unquote(next(iter(words(target)))))  # SQLite would not mind until an insert
+        column(name).set("REFERENCES", target and f"REFERENCES {target}")
     for name in call.drop or ():
         definition.remove_constraint("PRIMARY", folded(name))
         column(name).remove("PRIMARY")

@@ -11,18 +11,17 @@ from keepline.protocol.sqlite import AlterTable
 from keepline.workers.sqlite.lexer import folded, quote
 from keepline.workers.sqlite.rawtext import readable
 from keepline.workers.sqlite.values import affinity
-from keepline.workers.sqlite.virtual_tables import is_text_index
 from keepline.workers.sqlite.writes.catalog import Catalog, SchemaObject, ask, ask_pragma
 from keepline.workers.sqlite.writes.references import describe_violations
 from keepline.workers.sqlite.writes.rows import Layout
 
 _IS_NUMERIC_TEXT = "typeof({0}) = 'text' AND +{0} = CAST({0} AS NUMERIC)"
-_LOSES_ITS_START = "(trim({0}) GLOB '0[0-9]*' OR trim({0}) GLOB '+*')"
+_IS_CODE = "trim({0}) REGEXP '^(0[0-9]|[+]|([0-9]+E|[0-9][0-9]+e)[0-9]+$)'"  # as in an import: 007, +82, 12E3
 _LOSES_DIGITS = "trim({0}) NOT GLOB '*[.eE]*' AND CAST(CAST(CAST({0} AS {1}) AS INTEGER) AS TEXT) != trim({0})"
 _LOSSES = {
     "TEXT": "typeof({0}) = 'real' AND CAST(CAST({0} AS TEXT) AS REAL) != {0}",
-    **dict.fromkeys(("INTEGER", "NUMERIC"), f"{_IS_NUMERIC_TEXT} AND ({_LOSES_ITS_START} OR {_LOSES_DIGITS})"),
-    "REAL": f"(typeof({{0}}) = 'integer' OR {_IS_NUMERIC_TEXT}) AND ({_LOSES_ITS_START} OR {_LOSES_DIGITS})",
+    **dict.fromkeys(("INTEGER", "NUMERIC"), f"{_IS_NUMERIC_TEXT} AND ({_IS_CODE} OR {_LOSES_DIGITS})"),
+    "REAL": f"(typeof({{0}}) = 'integer' OR {_IS_NUMERIC_TEXT}) AND ({_IS_CODE} OR {_LOSES_DIGITS})",
 }
 
 
@@ -42,7 +41,7 @@ def check_dependents(connection: apsw.Connection, catalog: Catalog, table: Schem
         if _goes_by_position(each, name):
             raise _refusal(f"the {each.kind} {each.name} takes its columns by position; first have it name them")
     gone = {*map(folded, (*(call.drop or ()), *(call.rename or ())))}
-    for index in _text_indexes(catalog, table):
+    for index in catalog.text_indexes_of(table.name):
         if used := gone.intersection(word.strip("'") for word in map(folded, index.spelling)):
             raise _refusal(f"the full-text index {index.name} reads {', '.join(sorted(used))}; drop that index first")
 
@@ -57,11 +56,6 @@ def _goes_by_position(user: SchemaObject, table: str) -> bool:
     return user.kind == "trigger" and (inserts or (has_star and "insert" in said[said.index("begin") :]))
 
 
-def _text_indexes(catalog: Catalog, table: SchemaObject) -> list[SchemaObject]:
-    indexes = (each for each in catalog.objects.values() if is_text_index(each.sql))
-    return [each for each in indexes if folded(table.name) in (folded(word).strip("'") for word in each.spelling)]
-
-
 def check_values(connection: apsw.Connection, table: SchemaObject, call: AlterTable) -> None:
     for name, declared in (call.types or {}).items():
         if (kind := affinity(declared)) in _LOSSES:
@@ -74,6 +68,17 @@ def check_values(connection: apsw.Connection, table: SchemaObject, call: AlterTa
     for name in call.primary_key or ():
         if ask(connection, f"SELECT 1 FROM main.{quote(table.name)} WHERE {quote(name)} IS NULL LIMIT 1"):
             raise _refusal(f"{name} holds NULL, which no primary key may; fill those rows first")
+
+
+def merging(connection: apsw.Connection, table: SchemaObject, call: AlterTable) -> Iterator[str]:
+    for name, declared in (call.types or {}).items():
+        if affinity(declared) in ("INTEGER", "NUMERIC", "REAL"):
+            column = quote(name)
+            sql = f"""SELECT min({column}), max({column}) FROM main.{quote(table.name)}
+                      WHERE {_IS_NUMERIC_TEXT.format(column)} GROUP BY CAST({column} AS NUMERIC)
+                      HAVING min({column}) != max({column}) LIMIT 1"""
+            for one, other in ask(connection, sql):
+                yield readable(f"{name} has {one!r:.60} and {other!r:.60}, which become one number")
 
 
 def left_as_text(connection: apsw.Connection, table: SchemaObject, call: AlterTable) -> Iterator[str]:
@@ -96,7 +101,7 @@ def renumbering(
         raise _refusal(f"{new.columns[0]} holds NULL, for which SQLite would make up a key; fill those rows first")
     if not ask(connection, f"SELECT 1 FROM {holder} WHERE {rowid} != CAST({key} AS INTEGER) LIMIT 1"):
         return []
-    for index in _text_indexes(catalog, table):
+    for index in catalog.text_indexes_of(table.name):
         raise _refusal(f"the key would become the rowid, which {index.name} goes by; give it the type INT instead")
     return [readable(f"{new.columns[0]} is now an INTEGER PRIMARY KEY, so its values are the rowids")]
 

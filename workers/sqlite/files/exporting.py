@@ -40,8 +40,9 @@ def export_file(call: Export, job: Job) -> ExportResult:
     if call.file.endswith("/"):
         raise ToolError("bad_path", f"{call.file} names a folder; give the path of a file")
     # A query may need no table. It then runs on an empty database in memory, unless it could replace a file.
-    is_missing = not os.path.lexists(scope.resolve_database(call.db_path))
-    is_sourceless = is_missing and call.sql and not (call.overwrite or call.attach)
+    is_sourceless = (
+        _is_missing(scope.resolve_database(call.db_path)) and call.sql and not (call.overwrite or call.attach)
+    )
     named = [] if is_sourceless else [call.db_path, *(call.attach or {}).values()]
     sources = [existing_database(source, job) for source in named]
     check_destination(path, sources, call.overwrite)
@@ -52,6 +53,15 @@ def export_file(call: Export, job: Job) -> ExportResult:
             check_worth_replacing(database, path)
         result = _write(database, call, kind, file)
     return replace(result, file=readable(path))
+
+
+def _is_missing(path: str) -> bool:
+    """Not for a name that no file could have."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _export_inline(call: Export, job: Job) -> ExportResult:

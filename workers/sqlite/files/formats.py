@@ -34,7 +34,9 @@ _FORMATS_TAKING = {
 def format_of(call: Import | Export) -> str:
     reads = isinstance(call, Import)
     name = (call.file or "").lower()
-    extension = os.path.splitext(name.removesuffix(".gz") if reads else name)[1]
+    if name.endswith(".gz") and not reads:
+        raise ToolError("invalid_argument", "an export is not packed; leave .gz out of the name")
+    extension = os.path.splitext(name.removesuffix(".gz"))[1]
     found = call.format or _BY_EXTENSION.get(extension) or (_ONLY_READ.get(extension) if reads else None)
     if isinstance(call, Import) and call.content and not found:
         found = "json" if _JSON_START.match(call.content) else "csv"

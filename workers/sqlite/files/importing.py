@@ -18,7 +18,7 @@ from keepline.workers.jobs import Job
 from keepline.workers.sqlite.connections import quote
 from keepline.workers.sqlite.files.batches import Batch
 from keepline.workers.sqlite.files.json_reader import half_a_character
-from keepline.workers.sqlite.files.keys import check_keys, key_columns
+from keepline.workers.sqlite.files.keys import check_filled, check_keys, key_columns
 from keepline.workers.sqlite.files.planning import Planner
 from keepline.workers.sqlite.files.sources import Source, open_source
 from keepline.workers.sqlite.files.storage import Storage, bound
@@ -50,7 +50,7 @@ class _Load:
     def __init__(self, write: Write, call: Import, planner: Planner, creates: bool) -> None:
         self.plan: list[Storage] = []
         self.inserted = self.updated = self._rows = 0
-        self._key: list[str] = []
+        self._keys: list[list[str]] = []
         self._upserts: RowWriter | None = None
         self._write = write
         self._database = write.database
@@ -108,13 +108,13 @@ class _Load:
         if not plan:
             return
         call, names = self._call, [storage.name for storage in plan]
-        self._key = key_columns(call, names)
+        key = key_columns(call, names)
         if self._creates:
-            parts = [f"{quote(s.name)} {s.type}".rstrip() + " NOT NULL" * (s.name in self._key) for s in plan]
-            parts += [f"PRIMARY KEY ({', '.join(map(quote, self._key))})"] if self._key else []
+            parts = [f"{quote(s.name)} {s.type}".rstrip() + " NOT NULL" * (s.name in key) for s in plan]
+            parts += [f"PRIMARY KEY ({', '.join(map(quote, key))})"] if key else []
             self._database.connection.execute(f"CREATE TABLE {quote(call.table)} ({', '.join(parts)})")
         if call.primary_key or call.on_conflict != "fail":
-            check_keys(self._database, call, names)
+            self._keys = check_keys(self._database, call, names)
         if call.on_conflict != "fail":
             self._upserts = RowWriter(self._database, find_table(self._database, call.table), call.on_conflict)
 
@@ -125,10 +125,8 @@ class _Load:
             else [None] * len(batch.lines)
             for storage in self.plan
         ]
-        for storage, values in zip(self.plan, columns, strict=True):
-            if storage.name in self._key and None in values:  # SQLite would make up an integer
-                message = f'line {batch.lines[values.index(None)]} has no value for the primary key "{storage.name}"'
-                raise ToolError("constraint_failed", f"{message}; fill it in, or leave the line out with skip_lines")
+        by_name = {storage.name: values for storage, values in zip(self.plan, columns, strict=True)}
+        check_filled(self._keys, by_name, batch.lines)
         unread = iter(columns[0])
         rows = zip(unread, *columns[1:], strict=True)
         try:

@@ -41,6 +41,9 @@ def starts_with_units(batch: Batch) -> bool:
             over_numbers.append(is_unit)
         elif not is_unit:
             return False
+    said = "".join(_text(cells[0]) for cells in batch.columns)
+    if len(said) == 1 and said.isalpha():  # as likely a grade or a code
+        return False
     return len(batch.columns) > 1 and 0 < len(over_numbers) <= 2 * sum(over_numbers)
 
 

@@ -110,9 +110,11 @@ class Planner:
         column = self.columns[place]
         mark, declared = None, column.type()
         if isinstance(column, TextColumn) and column.kinds and (mark := marks.of(column)):
-            # As numbers, the keys 1.1 and 1.10 would be one row.
-            merges_keys = column.spellings[mark].merged and matching_name(column.name, self._call.primary_key or ())
-            declared = "TEXT" if merges_keys else column.readings[mark].type()
+            declared = column.readings[mark].type()
+            # As numbers, the keys 1.1 and 1.10 would be one row, even if the second comes in a later file.
+            may_merge = declared == "REAL" or column.spellings[mark].merged
+            if may_merge and matching_name(column.name, self._call.primary_key or ()):
+                declared = "TEXT"
         numeric = declared in ("INTEGER", "REAL")
         name, wanted = self._name(place), self._wanted(place)
         if wanted:

@@ -1,6 +1,7 @@
 """`sqlite_import` from a backup: the whole database, or one table. It is a write like any other."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import apsw
@@ -10,6 +11,7 @@ from keepline.protocol.files import Import, ImportResult
 from keepline.workers.jobs import Job
 from keepline.workers.sqlite.alter.checks import keeping_references
 from keepline.workers.sqlite.failures import explain, no_such_table
+from keepline.workers.sqlite.files.destination import mode_for
 from keepline.workers.sqlite.joining import existing_database
 from keepline.workers.sqlite.lexer import folded, quote
 from keepline.workers.sqlite.rawtext import RawText, install, lenient, readable
@@ -25,7 +27,7 @@ def restore(call: Import, job: Job) -> ImportResult:
         raise ToolError("invalid_argument", "a backup is not appended; use ATTACH and INSERT in sqlite_execute")
     path = existing_database(call.file or "", job)
     with lenient, _opened(path, job) as (backup, saved):
-        if call.table and not saved.catalog.table(call.table):
+        if call.table and not saved.catalog.belonging_to(call.table):
             raise no_such_table(backup, call.table)
         if not (wanted := saved.catalog.belonging_to(call.table) if call.table else [*saved.catalog.objects.values()]):
             raise ToolError("bad_file", f"{path} has no tables, so nothing was replaced; check the path")
@@ -33,6 +35,9 @@ def restore(call: Import, job: Job) -> ImportResult:
             connection = write.database.connection
             if write.database.path == path:
                 raise ToolError("bad_path", f"{path} is the database itself; give the backup as file")
+            for suffix in ("", "-wal", "-shm") if write.database.created else ():
+                with contextlib.suppress(OSError):  # this file system has no permissions
+                    os.chmod(own := write.database.path + suffix, mode_for(own, [path], os.stat(own).st_gid))
             catalog = Catalog(connection)
             in_the_way = catalog.belonging_to(call.table) if call.table else [*catalog.objects.values()]
             if in_the_way and call.if_exists == "fail":

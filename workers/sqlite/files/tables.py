@@ -19,7 +19,7 @@ class Existing(Struct):
 
     def notes(self, filled: set[str]) -> list[str]:
         absent = [name for name in self.types if name not in filled and name not in self.generated]
-        notes = [f"not in the file, so left to their defaults: {', '.join(absent)}"] if absent else []
+        notes = [f"not in the file, so new rows get their defaults: {', '.join(absent)}"] if absent else []
         return notes + [f'column "{name}" is generated, so nothing is stored in it' for name in sorted(self.generated)]
 
 

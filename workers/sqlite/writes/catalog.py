@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from keepline.workers.sqlite.lexer import folded, quote, unquote, words
 from keepline.workers.sqlite.rawtext import RawText
-from keepline.workers.sqlite.virtual_tables import holds_rows
+from keepline.workers.sqlite.virtual_tables import holds_rows, is_text_index
 
 _OBJECTS = r"""SELECT type, name, tbl_name, sql FROM main.sqlite_master
                WHERE sql NOT NULL AND (name NOT LIKE 'sqlite\_%' ESCAPE '\' OR name = 'sqlite_sequence')"""
@@ -42,6 +42,14 @@ class SchemaObject(Struct, frozen=True, array_like=True):
         """Its words without their quotes, which a rename adds."""
         return [word if word[0] == "'" else folded(unquote(word)) for word in words(self.sql)]
 
+    @property
+    def needs(self) -> set[str]:
+        """The folded names of its table and its parents. In any other SQL, every word may be such a name."""
+        said = [folded(unquote(word)) for word in words(self.sql)]
+        if self.kind in ("view", "trigger") or self.is_virtual:
+            return {*said}
+        return {folded(self.table), *(name for word, name in pairwise(said) if word == "references")}
+
 
 class Catalog:
     """Without the tables that SQLite keeps for itself and for virtual tables."""
@@ -61,9 +69,10 @@ class Catalog:
         return found if found and found.kind == "table" else None
 
     def shape(self, table: str) -> bytes:
-        """A fingerprint of a table or a view, and of its triggers."""
+        """A fingerprint of a table or a view, with its triggers and the full-text indexes over it."""
         if (name := folded(table)) not in self._shapes:
-            parts = sorted(each.spelling for each in self.belonging_to(name) if each.kind != "index")
+            own = (*self.belonging_to(name), *self.text_indexes_of(name))
+            parts = sorted(each.spelling for each in own if each.kind != "index")
             self._shapes[name] = hashlib.blake2b(ascii(parts).encode(), digest_size=8).digest()
         return self._shapes[name]
 
@@ -75,13 +84,18 @@ class Catalog:
         """The tables with a foreign key to this one."""
         return self._by_parent.get(folded(table), [])
 
+    def text_indexes_of(self, table: str) -> list[SchemaObject]:
+        """The full-text indexes that read its rows, also by way of a view."""
+        return self._by_content.get(folded(table), [])
+
     def depending_on(self, tables: Collection[str]) -> Iterator[SchemaObject]:
-        """`tables` are folded. A view or trigger counts if it holds such a word at all."""
+        """`tables` are folded."""
         for table in tables:
             yield from self.belonging_to(table)
             yield from self.children_of(table)
+            yield from self.text_indexes_of(table)
         for each in self.objects.values() if tables else ():
-            if each.kind in ("view", "trigger") and any(folded(unquote(word)) in tables for word in words(each.sql)):
+            if each.kind in ("view", "trigger") and not each.needs.isdisjoint(tables):
                 yield each
 
     @functools.cached_property
@@ -98,6 +112,17 @@ class Catalog:
             if each.kind == "table" and "references" in folded(each.sql):
                 for parent in {name for word, name in pairwise(words(folded(each.sql))) if word == "references"}:
                     found.setdefault(unquote(parent), []).append(each)
+        return found
+
+    @functools.cached_property
+    def _by_content(self) -> dict[str, list[SchemaObject]]:
+        found: dict[str, list[SchemaObject]] = {}
+        for index in (each for each in self.objects.values() if is_text_index(each.sql)):
+            names = [*index.needs - {folded(index.name)}]
+            for name in names:  # it grows
+                found.setdefault(name, []).append(index)
+                if (view := self.objects.get((False, name))) and view.kind == "view":
+                    names += view.needs - {*names}
         return found
 
 

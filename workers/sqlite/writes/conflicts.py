@@ -35,7 +35,7 @@ def rows_of(connection: apsw.Connection, catalog: Catalog, name: str) -> Rows:
 def _in_schema(catalog: Catalog, record: Record) -> Iterator[str]:
     for name, shape in record.shapes.items():
         if catalog.shape(name) != shape:
-            yield f"{name} was dropped or renamed, or its columns or triggers changed"
+            yield f"{name} was dropped or renamed, or its columns, full-text indexes or triggers changed"
     after = {each.key: each for each in record.after}
     for key, each in after.items():
         if key not in catalog.objects or catalog.objects[key].spelling != each.spelling:

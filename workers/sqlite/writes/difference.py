@@ -140,8 +140,9 @@ class Difference:
         )
         made = {folded(each.name) for each in record.after if each.kind in ("table", "view")}
         record.dependents = sorted({each.key for each in self._new.depending_on(made)})
-        staying = (each.table for each in record.before if folded(each.table) not in owners)
-        record.shapes = {table: self._new.shape(table) for table in staying}
+        needed = {name for each in record.before for name in each.needs} - owners
+        staying = filter(None, (self._new.objects.get((False, name)) for name in sorted(needed)))
+        record.shapes = {each.name: self._new.shape(each.name) for each in staying if each.kind != "index"}
         _check_can_be_made(record.before, self._old)
 
     def _whole_tables(self, record: Record) -> Iterator[Chunk]:

@@ -29,6 +29,8 @@ def undo(call: Undo, job: Job) -> UndoResult:
                         *islice(log.newest(limits, write.recorder.inode), call.offset, call.offset + call.limit + 1)
                     ]
                     result.writes = found[: call.limit]
+                    for each in () if job.limits.may_read else result.writes:
+                        each.text = None  # SQL holds values
                     result.next_offset = call.offset + call.limit if len(found) > call.limit else None
         except (NotUndoable, msgspec.DecodeError) as reason:
             raise ToolError("invalid_argument", f"nothing can be undone: {reason}; see [undo] in the config") from None

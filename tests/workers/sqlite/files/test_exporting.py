@@ -235,3 +235,7 @@ def test_too_much_to_return_is_refused_without_reading_on(desk, kind):
     refusal = desk.refusal(desk.export, None, format=kind, **endless)
     assert refusal.startswith("limit_exceeded: the export is over 50000 bytes") and "raise max_bytes" in refusal
     assert desk.export(None, table="t", max_bytes=400_000).rows == 50_000
+
+
+def test_plain_text_is_not_written_under_the_name_of_a_packed_file(desk):
+    assert "leave .gz out" in desk.refusal(desk.export, "a.csv.gz", sql="SELECT 1", format="csv")

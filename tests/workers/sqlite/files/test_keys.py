@@ -22,7 +22,7 @@ def test_a_new_table_gets_its_key_in_the_order_given(desk):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("id,v\n1,a\n,b\n", 'constraint_failed: line 3 has no value for the primary key "id"'),
+        ("id,v\n1,a\n,b\n", 'constraint_failed: line 3 has no value for the key "id"'),
         ("id,v\n1,a\n2,b\n1,c\n", "constraint_failed: line 4: UNIQUE"),
         ("ids,v\n1,a\n", 'did you mean "ids"'),
     ],
@@ -84,3 +84,15 @@ def test_dates_in_a_key_meet_those_that_are_stored(desk):
     desk.load("day,n\n31/01/2024,1\n", primary_key=["day"])
     assert desk.load("day,n\nJan 31 2024,2\n", **UPSERT).updated == 1
     assert desk.sql("SELECT * FROM t") == [("2024-01-31", 2)]
+
+
+def test_an_upsert_needs_one_filled_key_in_each_row(shop):
+    assert shop.load("id,email,name\n,a,Anne\n2,,Rob\n", **UPSERT).updated == 2
+    for content in ("id,email,name\n1,a,x\n,,y\n", "id,name\n1,x\n,y\n"):
+        assert 'line 3 has no value for the key "id"' in shop.refusal(shop.load, content, **UPSERT)
+
+
+def test_a_later_files_key_does_not_merge_with_an_earlier_one(desk):
+    for content in ("k,n\n1.1,1\n2.5,1\n", "k,n\n1.10,9\n"):
+        desk.load(content, primary_key=["k"], **UPSERT)
+    assert desk.sql("SELECT * FROM t ORDER BY k") == [("1.1", 1), ("1.10", 9), ("2.5", 1)]

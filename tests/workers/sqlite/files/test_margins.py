@@ -64,7 +64,9 @@ def test_a_row_of_units_is_left_out(desk, units):
     assert len(desk.read(None, keep_all_rows=True)[1]) == 4
 
 
-@pytest.mark.parametrize("first", [",,N/A,N/A", ",,(none),", ",fig,kg,EUR", "0,,kg,EUR", ",,TBD,", ",m,,", "-,-,-,-"])
+@pytest.mark.parametrize(
+    "first", [",,N/A,N/A", ",,(none),", ",fig,kg,EUR", "0,,kg,EUR", ",,TBD,", ",m,,", ",,A,", "-,-,-,-"]
+)
 def test_a_first_row_that_may_be_data_is_kept(desk, first):
     assert desk.load(f"{HEADER}{first}\n{BODY}").inserted == 4
 

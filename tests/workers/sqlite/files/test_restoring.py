@@ -71,3 +71,15 @@ def test_a_wrong_backup_replaces_nothing(saved, tmp_path, arguments, code):
     before = contents(saved)
     assert saved.error("Import", if_exists="replace", **arguments)["code"] == code
     assert contents(saved) == before and not (tmp_path / "typo.db").exists()
+
+
+def test_a_new_database_is_no_more_readable_than_its_backup(saved, tmp_path):
+    (tmp_path / "nightly.sqlite").chmod(0o600)
+    saved("Import", db_path="new.db", file="nightly.sqlite")
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.glob("new.db*")} == {0o600}
+
+
+def test_a_view_comes_back_by_its_name(saved):
+    saved.run("DROP VIEW names")
+    saved("Import", file="nightly.sqlite", table="names")
+    assert saved.rows("SELECT count(*) FROM names") == [[3]]
