@@ -85,7 +85,7 @@ class Ring:
         header = memoryview(bytearray(_HEADER_BYTES)).cast("Q")
         header[_MAGIC_WORD], header[_VERSION] = _MAGIC, FORMAT_VERSION
         header[_CAPACITY], header[_SETTINGS_LENGTH] = capacity, len(described)
-        descriptor = _anonymous_file()
+        descriptor = anonymous_file()
         try:
             os.ftruncate(descriptor, _RING_AT + capacity + CHUNK_BYTES)
             os.pwrite(descriptor, header.tobytes() + described, 0)
@@ -148,7 +148,7 @@ class Ring:
         self.words[_COMMIT] = (end + len(data)) << 1 | slot
 
 
-def _anonymous_file() -> int:
+def anonymous_file() -> int:
     if hasattr(os, "memfd_create"):
         return os.memfd_create("keepline-session")
     import tempfile  # macOS has no memfd

@@ -20,15 +20,23 @@ class DiskUse(NamedTuple):
     data: int
     undo: int
     recordings: int
-    allowance: int
+    share: int  # of an otherwise empty disk
+    free: int
 
     @property
     def total(self) -> int:
         return self.data + self.undo + self.recordings
 
+    @property
+    def allowance(self) -> int:
+        return allowance(self.share, self.total, self.free)
+
     def budget(self, own: int, part: int) -> int:
-        """For what drops its oldest data, and now has `own` bytes: what is left, from an eighth to a `part`th."""
-        return max(self.allowance // 8, min(self.allowance // part, self.allowance - self.total + own))
+        """For what drops its oldest data, and now has `own` bytes: what is left, from an eighth to a `part`th.
+
+        It does not follow the free space, or whoever filled the disk would delete this token's history.
+        """
+        return max(self.share // 8, min(self.share // part, self.share - self.total + own))
 
 
 class DiskShare(Struct, frozen=True):
@@ -46,7 +54,8 @@ class DiskShare(Struct, frozen=True):
             sizes = _bytes_under(self.data), _bytes_under(self.undo), _bytes_under(self.recordings)
             _measured[self] = sizes, started_at + _REUSE * (time.monotonic() - started_at)
         disk = os.statvfs(self.data if os.path.isdir(self.data) else os.path.dirname(os.path.dirname(self.data)))
-        return DiskUse(*sizes, allowance(self.most_bytes, sum(sizes), disk.f_bavail * disk.f_frsize))
+        share = allowance(self.most_bytes, 0, disk.f_blocks * disk.f_frsize)
+        return DiskUse(*sizes, share, disk.f_bavail * disk.f_frsize)
 
 
 _measured: dict[DiskShare, tuple[tuple[int, int, int], float]] = {}

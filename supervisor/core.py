@@ -111,7 +111,7 @@ async def open_core(config: Config, launched: Launched, *, is_daemon: bool = Fal
         core = Core(config, launched, nursery, is_daemon=is_daemon)
         with ExitStack() as listeners:
             listeners.enter_context(core.session_events.listening(core.note))
-            listeners.callback(core.audit.close)
+            listeners.callback(core.audit.end)
             core.start_task(core.sqlite.grow)
             if is_daemon:
                 config.state.make(config.state.sessions)

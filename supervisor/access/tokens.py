@@ -24,7 +24,8 @@ from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.folders import StateFolder
 
 TOKENS_VERSION = 1
-_VOID = "-"  # in place of each digit of a revoked hash
+_VOID = "-"  # in place of the first digit of a revoked hash
+_MOST_REVOKED = 1000
 _Time = Annotated[datetime, Meta(tz=True)]
 
 
@@ -52,6 +53,10 @@ class Token(Struct, frozen=True):
             raise ValueError("a node's name has 1 to 32 letters, digits and _, as in its server.node")
 
     @property
+    def is_revoked(self) -> bool:
+        return self.sha256.startswith(_VOID)
+
+    @property
     def has_expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
 
@@ -73,13 +78,22 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
+def struck_out(sha256: str) -> str:
+    """No secret has this hash, so no release lets it in. The audit log still learns whose it was."""
+    return _VOID + sha256[1:]
+
+
 def read_tokens(state: StateFolder) -> list[Token]:
+    return [token for token in _read_all(state) if not token.is_revoked]
+
+
+def _read_all(state: StateFolder) -> list[Token]:
     try:
         with open(state.tokens, "rb") as file:
             text = file.read()
         if msgspec.json.decode(text, type=_Versioned).version > TOKENS_VERSION:
             raise TokenError(f"{state.tokens} was written by a later release; upgrade Keepline")
-        return [token for token in msgspec.json.decode(text, type=_Contents).tokens if _VOID not in token.sha256]
+        return msgspec.json.decode(text, type=_Contents).tokens
     except FileNotFoundError:
         return []
     except OSError as error:
@@ -122,7 +136,7 @@ class TokenFile:
         if version == self._version:
             return
         try:
-            tokens = read_tokens(self._state)
+            tokens = _read_all(self._state)
         except TokenError as error:
             if error.is_passing:
                 raise
@@ -163,21 +177,14 @@ def rotate_token(state: StateFolder, name: str, overlap: timedelta, expires_at: 
 
 
 def revoke_token(state: StateFolder, name: str) -> None:
-    """The hashes are struck out where they stand, which needs no free space. Tidying the file may then fail."""
-    is_revoked = False
-    try:
-        with _editing(state) as tokens:
-            revoked = _named(tokens, name)
-            with open(state.tokens, "r+b", buffering=0) as file:
-                text = file.read()
-                for token in revoked:
-                    os.pwrite(file.fileno(), _VOID.encode() * len(token.sha256), text.index(token.sha256.encode()))
-                    tokens.remove(token)
-                os.fsync(file.fileno())
-            is_revoked = True
-    except TokenError:
-        if not is_revoked:
-            raise
+    """The hashes are struck out where they stand, which needs no free space."""
+    with _locked(state):
+        revoked = _named(read_tokens(state), name)
+        with open(state.tokens, "r+b", buffering=0) as file:
+            text = file.read()
+            for token in revoked:
+                os.pwrite(file.fileno(), _VOID.encode(), text.index(token.sha256.encode()))
+            os.fsync(file.fileno())
 
 
 def note_use(state: StateFolder, token: Token) -> None:
@@ -201,26 +208,33 @@ def _named(tokens: list[Token], name: str) -> list[Token]:
 
 
 @contextlib.contextmanager
-def _editing(state: StateFolder) -> Iterator[list[Token]]:
-    """One editor at a time; a reader sees the old file or the new one, whole."""
+def _locked(state: StateFolder) -> Iterator[None]:
     try:
         state.make()
         with open(f"{state.tokens}.lock", "w", opener=_privately) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            yield (tokens := read_tokens(state))
-            with open(f"{state.tokens}.new", "wb", opener=_privately) as draft:
-                draft.write(msgspec.json.format(msgspec.json.encode(_Contents(TOKENS_VERSION, tokens))) + b"\n")
-                draft.flush()
-                os.fsync(draft.fileno())
-            os.replace(draft.name, state.tokens)
-            with contextlib.suppress(OSError):  # not every file system can sync a folder
-                folder = os.open(state.path, os.O_RDONLY)
-                try:
-                    os.fsync(folder)
-                finally:
-                    os.close(folder)
+            yield
     except OSError as error:
         raise TokenError(f"cannot write {state.tokens}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _editing(state: StateFolder) -> Iterator[list[Token]]:
+    """One editor at a time; a reader sees the old file or the new one, whole."""
+    with _locked(state):
+        yield (tokens := read_tokens(state))
+        tokens += [token for token in _read_all(state) if token.is_revoked][:_MOST_REVOKED]
+        with open(f"{state.tokens}.new", "wb", opener=_privately) as draft:
+            draft.write(msgspec.json.format(msgspec.json.encode(_Contents(TOKENS_VERSION, tokens))) + b"\n")
+            draft.flush()
+            os.fsync(draft.fileno())
+        os.replace(draft.name, state.tokens)
+        with contextlib.suppress(OSError):  # not every file system can sync a folder
+            folder = os.open(state.path, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
 
 
 def _privately(path: str, flags: int) -> int:

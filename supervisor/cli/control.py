@@ -9,7 +9,7 @@ import sys
 import time
 
 from keepline.protocol.sockets import peer_pid, short_path
-from keepline.supervisor.cli.daemon_client import bound, require
+from keepline.supervisor.cli.daemon_client import bound, introduction, require
 from keepline.supervisor.cli.same_config import check_restart
 from keepline.supervisor.daemon.lock import holder, try_lock
 from keepline.supervisor.daemon.options import Options
@@ -26,6 +26,7 @@ def stop(options: Options) -> int:
 
 
 def _stop(options: Options) -> int:
+    audit_error = introduction(options).get("audit_error")
     state, deadline, signalled = options.state, time.monotonic() + _STOP_WITHIN_S, False
     while os.path.isdir(state.path) and try_lock(state) is None:
         signalled = True
@@ -42,7 +43,10 @@ def _stop(options: Options) -> int:
         print(
             "keepline: no daemon was running" + f"; ended {orphans} orphaned sessions" * bool(orphans), file=sys.stderr
         )
-    return 0
+    if audit_error:
+        cause = f"the audit log could not be written ({audit_error})"
+        print(f"keepline: stopped, but {cause}, so the lines that waited for it are lost", file=sys.stderr)
+    return 1 if audit_error else 0
 
 
 def restart(options: Options) -> int:

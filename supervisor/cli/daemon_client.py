@@ -20,6 +20,7 @@ from keepline.supervisor.runtime.refusal import Refusal
 
 GONE = "the Keepline daemon went away during the call; sessions survive a restart, so check its effect, then call again"
 _START_WITHIN_S = 30
+_INTRODUCED_WITHIN_S = 2
 _MISSING_CAPABILITY = -32021
 _ENVELOPE = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 
@@ -117,6 +118,14 @@ def require(options: Options) -> DaemonClient:
     if daemon := reach(options):
         return daemon
     raise Refusal(f"no daemon runs in {options.state.path}; start one with `keepline serve` or `keepline relay`")
+
+
+def introduction(options: Options) -> dict[str, Any]:
+    """What the daemon says of itself when it is greeted. Empty if none runs, or none answers in good time."""
+    with contextlib.suppress(Refusal, OSError), contextlib.closing(require(options)) as daemon:
+        daemon.socket.settimeout(_INTRODUCED_WITHIN_S)
+        return dict(daemon.request("keepline/bind", {"folder": "/"}))
+    return {}
 
 
 def bound(daemon: DaemonClient, options: Options) -> DaemonClient:

@@ -1,5 +1,6 @@
 """`keepline token add`, `list`, `rotate` and `revoke`. They edit the token file, which a running daemon follows."""
 
+import os
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -12,10 +13,11 @@ from keepline.supervisor.access.tokens import (
     revoke_token,
     rotate_token,
 )
+from keepline.supervisor.cli.daemon_client import introduction
 from keepline.supervisor.cli.terminal import print_table
 from keepline.supervisor.config.loading import ConfigError, load_config
 from keepline.supervisor.daemon.options import Options
-from keepline.supervisor.runtime.folders import StateFolder
+from keepline.supervisor.runtime.folders import StateFolder, named_config_file
 from keepline.supervisor.runtime.refusal import Refusal
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
@@ -54,7 +56,8 @@ def _add(options: Options) -> None:
         raise Refusal("a token's only limit is its role; define one under [roles.NAME] in the config, and give --role")
     if not (role := "viewer" if options.read_only else options.role):
         raise Refusal("give the token a role: --role admin, operator, viewer, or one from the config")
-    (config := load_config(options.config, options.state)).role(role)
+    file = named_config_file(options.config) or introduction(options).get("config", {}).get("file")
+    (config := load_config(file if file and os.path.exists(file) else options.config, options.state)).role(role)
     expires_at = None if options.expires is None else parse_expiry(options.expires, datetime.now(UTC))
     print(add_token(options.state, options.name, role, expires_at, options.node or config.keys.server.node))
 

@@ -12,6 +12,8 @@ from typing import NoReturn
 
 import msgspec
 
+from keepline.protocol.ring import anonymous_file
+from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.logs import flush_logs
 from keepline.supervisor.runtime.refusal import Refusal
 
@@ -28,6 +30,14 @@ class Inheritance(msgspec.Struct):
     descriptors: dict[str, int] = {}  # the lock and the listeners, by name
     is_config_check: bool = msgspec.field(default=False, name="is_rehearsal")  # as every release sends it
     ports: list[int] = []  # that the daemon still holds, during a config check
+    audit_lines: int | None = None  # the descriptor of a file in memory, with lines that the disk has not taken
+
+    def take_audit_lines(self) -> bytes:
+        if self.audit_lines is None:
+            return b""
+        with open(self.audit_lines, "rb") as file:
+            file.seek(0)
+            return file.read()
 
 
 def inherit() -> Inheritance:
@@ -60,12 +70,21 @@ class Successor:
         if problem:
             raise Refusal(f"not restarting, as the new daemon could not start: {problem}")
 
-    def exec(self) -> NoReturn:
+    def exec(self, audit_lines: bytes) -> NoReturn:
+        inheritance = Inheritance(_VERSION, self._descriptors)
+        if audit_lines:
+            try:
+                with open(descriptor := anonymous_file(), "wb", closefd=False) as file:
+                    file.write(audit_lines)
+                os.set_inheritable(descriptor, True)
+                inheritance.audit_lines = descriptor
+            except OSError as error:
+                log.error("the lines that wait for the audit log are lost: %s", error)
         for descriptor in self._descriptors.values():
             os.set_inheritable(descriptor, True)
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # the successor hears them, once it can
         flush_logs()
-        os.execve(sys.executable, self._command, _environment(Inheritance(_VERSION, self._descriptors)))
+        os.execve(sys.executable, self._command, _environment(inheritance))
 
 
 def _environment(inheritance: Inheritance) -> dict[str, str]:

@@ -36,10 +36,13 @@ class Daemon:
         self._leaving = trio.Event()
         self._is_stopping = False
 
-    async def run(self, launched: Launched, now_serving: Callable[[], None]) -> None:
+    async def run(self, launched: Launched, now_serving: Callable[[], None], audit_lines: bytes) -> None:
+        """`audit_lines` are those that its predecessor could not write."""
         with trio.open_signal_receiver(*SIGNALS) as signals:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
             async with open_core(self._caller.config, launched, is_daemon=True) as core:
+                if audit_lines:
+                    core.audit.take_over(audit_lines)
                 core.nursery.start_soon(self._hear, signals, core.nursery)
                 await self._serve(core, now_serving)
                 log.info("stopping" if self._is_stopping else "restarting")
@@ -48,7 +51,7 @@ class Daemon:
                         await core.registry.settled()
                     await core.stop_pools()
                 if not self._is_stopping:  # a stop may have overtaken the restart
-                    self._successor.exec()
+                    self._successor.exec(core.audit.hand_over())
 
     async def restart(self) -> None:
         """Raises `Refusal`, and carries on, if a successor could not start."""

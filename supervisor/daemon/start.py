@@ -36,7 +36,7 @@ def serve(options: Options) -> NoReturn:
     lock = inherited.pop("lock") if inherited else _take_lock(state)
     listeners = _listen(caller, {name: socket.socket(fileno=descriptor) for name, descriptor in inherited.items()})
     with detached(state) if options.detach and not inherited else contextlib.nullcontext(lambda: None) as now_serving:
-        _run(options, caller, lock, listeners, now_serving)
+        _run(options, caller, lock, listeners, now_serving, inheritance.take_audit_lines())
     with contextlib.suppress(FileNotFoundError):
         os.unlink(state.socket)
     flush_logs()
@@ -44,7 +44,12 @@ def serve(options: Options) -> NoReturn:
 
 
 def _run(
-    options: Options, caller: Caller, lock: int, listeners: dict[str, socket.socket], now_serving: Callable[[], None]
+    options: Options,
+    caller: Caller,
+    lock: int,
+    listeners: dict[str, socket.socket],
+    now_serving: Callable[[], None],
+    audit_lines: bytes,
 ) -> None:
     raise_descriptor_limit()
     launched = launch_spawner()
@@ -58,7 +63,7 @@ def _run(
     gc.freeze()
     gc.enable()
     start_logging(options.log_level or "info", caller.config.keys.server.log_format)
-    trio.run(Daemon(options, caller, listeners, Successor(lock, listeners)).run, launched, now_serving)
+    trio.run(Daemon(options, caller, listeners, Successor(lock, listeners)).run, launched, now_serving, audit_lines)
 
 
 def _configure(options: Options) -> Caller:

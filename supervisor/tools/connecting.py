@@ -144,9 +144,8 @@ def _next_member(call: Call, lease: Lease, untried: list[Device]) -> Lease | Non
 def _name(call: Call, chosen: str | None) -> str:
     node = call.core.config.keys.server.node
     if chosen and node and not chosen.startswith(f"{node}-"):
-        raise ToolError(
-            "invalid_argument", f'on this node a session_id starts with "{node}-", so that it can be routed'
-        )
+        message = f'on this node a session_id starts with "{node}-", so that it can be routed'
+        raise ToolError("invalid_argument", f"{message}; if it names another node, that one is down")
     return chosen or call.core.registry.new_name(call.owner)
 
 

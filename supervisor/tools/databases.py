@@ -23,6 +23,7 @@ _SHOWN_CONTENT = 500
 _LISTED_CHARACTERS = 200
 _SHOWN_TABLES = 20
 _SHOWN_ITEMS = {"rows": 10, "statements": 2000}
+_UNCERTAIN = ("worker_crashed", "timeout", "internal_error")
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 # The fields that every write's result starts with. The rows that may follow them are never looked at.
 _RESULT_HEAD = re.compile(
@@ -89,6 +90,8 @@ async def _intend(call: Call, *, only_looks: bool = False) -> Hearer | None:
 
 def _note_effects(call: Call, outcome: msgspec.Raw | ToolError | None) -> None:
     entry = call.entry
+    # A failure that changed nothing must not push a real change out of the log.
+    entry.is_change = not isinstance(outcome, ToolError) or outcome.code in _UNCERTAIN
     if isinstance(outcome, ToolError):
         if outcome.details.get("partly_committed"):
             entry.has_acted = True

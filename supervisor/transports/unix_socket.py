@@ -140,7 +140,7 @@ class LocalSocket:
 
     async def _bind(self, client: _LocalClient) -> None:
         caller = self._caller.restricted(msgspec.convert(client.greeting.params, Restrictions))
-        client.welcome()
+        client.welcome({"audit_error": fault} if (fault := self._frontend.core.audit.fault) else None)
         await serve_stream(self._frontend, caller, client.lines, client.write_buffer)
 
     async def _restart(self, client: _LocalClient) -> None:

@@ -237,6 +237,26 @@ def test_a_token_is_logged_with_its_address_and_still_once_it_is_revoked(home, r
     assert {record["address"] for record in records} == {"127.0.0.1"} and "kl_" not in str(records)
 
 
+def test_a_revoked_token_is_still_named_after_a_restart(home):
+    served = Served(home)
+    token = served.token("robot")
+    served.revoke("robot")
+    served.token("robot")
+    home.run("restart")
+    drop = {"name": "sqlite_execute", "arguments": {"db_path": "a.db", "sql": "DROP TABLE cust"}}
+    assert served.post(token, {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": drop}).status == 401
+    assert picked(lines(home), "owner", "text")[-1] == ("robot", "DROP TABLE cust")
+
+
+def test_a_write_that_fails_whole_is_no_change(home):
+    mcp = home.launch(config=AUDITED)
+    mcp.call("sqlite_execute", db_path="a.db", sql="CREATE TABLE t(x)")
+    mcp.error("sqlite_execute", db_path="a.db", sql="INSERT INTO t VALUES (1), (2)", max_changes=1)
+    mcp.error("sqlite_execute", db_path="a.db", sql="SELECT nope")
+    mcp.error("sqlite_execute", db_path="a.db", sql="BEGIN; INSERT INTO t VALUES (1); COMMIT; SELECT nope")
+    assert picked(lines(home), "change") == [(True,), (None,), (None,), (True,)]
+
+
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it limits another process")
 def test_changes_are_refused_while_the_log_takes_no_more_and_the_rest_goes_on(home, device):
     box = device(never_ending)

@@ -1,5 +1,6 @@
 """The state folder on a disk that is really full."""
 
+import json
 import os
 import signal
 import sqlite3
@@ -9,6 +10,7 @@ import pytest
 
 from support.devices import echoing, router
 from support.inventory import group
+from support.network import Served
 from support.small_disk import home_on_small_disk
 from support.waiting import eventually, is_alive
 
@@ -41,7 +43,59 @@ def test_a_daemon_restarts_and_stops_on_a_full_disk(small, device):
     disk.fill()
     home.run("restart")
     assert mcp.session(session)["active"]
-    home.run("stop")
+    eventually(lambda: mcp.call("server_status").get("audit_error"))
+    for _ in range(50):
+        mcp.call("telnet_list")
+    assert "are lost" in home.run("stop", status=1).stderr
+
+
+def test_a_restart_hands_on_the_lines_that_wait_for_the_audit_log(small, device):
+    home, disk = small
+    mcp = home.launch("relay")
+    session = mcp.connect(device(echoing))
+    disk.fill()
+    for _ in range(100):
+        mcp.call("telnet_list")
+    mcp.call("telnet_disconnect", session_id=session)
+    home.run("restart")
+    disk.free()
+    eventually(lambda: not mcp.call("server_status").get("audit_error"))
+    records = [json.loads(line) for line in (home.state / "audit.jsonl").read_text().splitlines()]
+    assert [(record["tool"], record["outcome"]) for record in records if record["tool"] != "server_status"] == [
+        (tool, "ok") for tool in ("telnet_connect", *["telnet_list"] * 100, "telnet_disconnect")
+    ]
+
+
+def test_a_database_that_nobody_has_open_can_be_read(small):
+    home, disk = small
+    db = {"db_path": str(disk.path / "a.db")}
+    home.run("call", "sqlite_execute", json.dumps(db | {"sql": "CREATE TABLE t AS SELECT 7 AS x"}))
+    disk.fill()
+    mcp = home.launch()
+    calls = [mcp.start("sqlite_query", **db, sql="SELECT x FROM t") for _ in range(20)]
+    assert [call.value()["rows"] for call in calls] == [[[7]]] * 20
+    disk.free()
+    mcp.call("sqlite_execute", **db, sql="DELETE FROM t")
+    assert mcp.call("sqlite_query", **db, sql="SELECT x FROM t")["rows"] == []
+
+
+def test_a_disk_that_another_fills_removes_none_of_a_tokens_recordings(small, device):
+    home, disk = small
+    served = Served(home, config=RECORDING)
+    token = home.run("token", "add", "quiet", "--role", "operator").stdout.strip()
+    with closing(served.client("http", token)) as mcp:
+        old = mcp.connect(box := device(echoing))
+        show(mcp, old, box, LINES * 4)
+        mcp.call("telnet_disconnect", session_id=old)
+        disk.fill()
+        os.truncate(filler := disk.outside / "filler", filler.stat().st_size - 50_000)
+        new = mcp.connect(box := device(echoing))
+        show(mcp, new, box, LINES[:10])
+        assert mcp.session(new)["unrecorded_bytes"] == 100
+        disk.free()
+        show(mcp, new, box, LINES[:10])
+        assert mcp.session(new)["recorded"]
+        assert mcp.call("telnet_history", session_id=old, start=0, end=10)["text"] == "000000000\n"
 
 
 @pytest.mark.parametrize("command", [(), ("relay",)])

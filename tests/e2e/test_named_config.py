@@ -91,3 +91,10 @@ def test_the_first_releases_daemon_is_refused_until_a_restart(home, strict):
     assert "earlier release" in (said := home.run("ps", status=2).stderr) and "keepline restart" in said
     assert "differs" in home.run("restart", "--config", strict, status=2).stderr  # which only its successor can tell
     home.run("ps")
+
+
+def test_a_token_gets_the_roles_and_the_node_of_the_daemon_that_runs(home, strict):
+    strict.write_text(STRICT + '[server]\nnode = "a"\n')
+    home.run("serve", "--detach", "--config", strict)
+    del home.env["KEEPLINE_CONFIG"]
+    assert home.run("token", "add", "night", "--role", "noc").stdout.startswith("kl_a.")

@@ -1,5 +1,6 @@
 """Removing segments that are past the age or size limit. A writer's lock on its segment keeps that one safe."""
 
+import errno
 import fcntl
 import os
 import sys
@@ -44,10 +45,12 @@ class ShareKeeper:
         self._budget: int | None = None  # while it is exceeded
 
     def is_exceeded(self, position: int) -> bool:
-        """`position` is how much output the session has had."""
+        """`position` is how much output the session has had. Raises `OSError` while the disk is too full."""
         if self._share and position >= self._check_at:
             use = self._share.use()
             budget = use.budget(use.recordings, _PART_OF_A_SHARE)
+            if use.total > use.free and use.recordings <= budget:
+                raise OSError(errno.ENOSPC, "this token holds more of the disk than is left for the others")
             self._check_at = position + min(budget // 16, _CHECK_EVERY_BYTES)
             self._budget = budget if use.recordings > budget else None
             self.segment_bytes = budget // 8

@@ -58,7 +58,7 @@ class Database:
         _Watch.database = self
         apsw.hard_heap_limit(self.job.limits.memory_bytes)
         try:
-            self.connection = self.handle.connections.get(self._writes) or self._connect(self._writes)
+            self.connection = self.handle.connections.get(self._writes) or self._connect_anew()
             if self._writes:
                 self.disk.bound(self.connection)
         except (ToolError, *FAILURES) as error:
@@ -140,11 +140,23 @@ class Database:
             kib = min(most_bytes, self.job.limits.memory_bytes // 4) >> 10
             self.connection.pragma("cache_spill", -max(kib, 1))
 
-    def _connect(self, writes: bool) -> apsw.Connection:
+    def _connect_anew(self) -> apsw.Connection:
+        try:
+            return self._connect(self._writes)
+        except apsw.IOError as error:
+            if self._writes or getattr(error, "extendedresult", None) != apsw.SQLITE_IOERR_SHMSIZE:
+                raise
+        # A full disk has no room for the log's index. This VFS keeps that in memory, and locks the file meanwhile.
+        for writes in (False, True):
+            self.handle.disconnect(writes)
+        self.reusable = False
+        return self._connect(writes=False, vfs="unix-excl")
+
+    def _connect(self, writes: bool, vfs: str | None = None) -> apsw.Connection:
         rawtext.install()
         # Opened for writing even to read, since only then can SQLite undo what a killed writer left behind.
         flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_NOFOLLOW
-        connection = apsw.Connection(rawtext.RawText(self.path), flags=flags)
+        connection = apsw.Connection(rawtext.RawText(self.path), flags=flags, vfs=vfs)
         self.handle.connections[writes] = connection
         connection.set_busy_handler(_Watch.wait)
         connection.set_progress_handler(_Watch.should_stop, _STEPS_BETWEEN_CHECKS)

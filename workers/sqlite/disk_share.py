@@ -81,4 +81,5 @@ class DiskRoom:
             f"{self.use.allowance} bytes that it may have (shares.disk_bytes, and at most half the disk), and this "
             f"call could add {self._left}; write less at a time, or delete rows and VACUUM"
         )
-        return ToolError("limit_exceeded", message)
+        is_disk_short = self.use.allowance < self.use.share // 2
+        return ToolError("limit_exceeded", message + f". The disk has {self.use.free} bytes free" * is_disk_short)

@@ -18,7 +18,7 @@ import trio
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.access.audit.files import AuditFile
 from keepline.supervisor.access.audit.intents import IntentFile, settle_abandoned
-from keepline.supervisor.access.audit.records import CTRL_C, AuditRecord, Reached, line_of
+from keepline.supervisor.access.audit.records import CTRL_C, AuditRecord, Reached, decode_record, line_of
 from keepline.supervisor.config.keys import AuditKeys
 from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.folders import StateFolder
@@ -68,7 +68,7 @@ class AuditLog:
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
         if is_kept:
-            self._tasks.put(_Task(self._catch_up))
+            self._tasks.put(_Task(self._check))
 
     @property
     def fault(self) -> str | None:
@@ -86,7 +86,9 @@ class AuditLog:
             put(line)
 
         if fault := _NO_ANSWER if self._is_stalled else await self._in_turn(work, shield=False):
-            way_out = "reads, ctrl-c and disconnecting still work; try again once the state folder has room"
+            way_out = (
+                "reads, ctrl-c and disconnecting still work; free some space in the state folder, or mend the file"
+            )
             raise ToolError(
                 "audit_failed", f"the audit log cannot be written ({fault}), so nothing was done; {way_out}"
             )
@@ -100,10 +102,22 @@ class AuditLog:
             if record.id:
                 self._tasks.put(_Task(partial(self._intents.remove, record.id)))
             return
-        self._added[holder] += len(line)
-        self._added[None] += len(line)
-        self._lines.append(_Waiting(line, holder, record.id))
+        self._enqueue(_Waiting(line, holder, record.id))
         await self._in_turn(partial(self._catch_up, self._added[None]), shield=True)
+
+    def hand_over(self) -> bytes:
+        """After `close`: the lines that the disk has not taken, for a successor. They replace their intents."""
+        waiting = list(self._lines)
+        for each in () if self._thread.is_alive() else waiting:
+            with contextlib.suppress(OSError):
+                self._intents.remove(each.call_id or "")
+        return b"".join(each.line for each in waiting)
+
+    def take_over(self, lines: bytes) -> None:
+        for line in lines.splitlines(keepends=True):
+            record = decode_record(line)
+            self._enqueue(_Waiting(line, (record.owner, record.change), None))
+        self._tasks.put(_Task(partial(self._catch_up, self._added[None])))
 
     async def status(self) -> os.stat_result | None:
         """Of the file with every earlier record in it, those of dead servers included, and no later one."""
@@ -123,8 +137,17 @@ class AuditLog:
             self.is_closed = True
             self._tasks.put(None)
             self._thread.join(0 if self._is_stalled else _CLOSE_WITHIN_S)
-            if self._lines:
-                log.error("the audit log cannot be written, so its last %d lines are lost", len(self._lines))
+
+    def end(self) -> None:
+        """With no successor."""
+        self.close()
+        if self._lines:
+            log.error("the audit log cannot be written, so its last %d lines are lost", len(self._lines))
+
+    def _enqueue(self, waiting: _Waiting) -> None:
+        self._added[waiting.holder] += len(waiting.line)
+        self._added[None] += len(waiting.line)
+        self._lines.append(waiting)
 
     @property
     def _is_stalled(self) -> bool:
@@ -206,8 +229,12 @@ class AuditLog:
             if call_id:
                 self._intents.remove(call_id)
 
-    def _recover(self) -> None:
+    def _check(self) -> None:
         self._catch_up()
         self._intents.probe()
+        self._intents.close()
+
+    def _recover(self) -> None:
+        self._check()
         self._fault = None
         log.warning("the audit log is written again; lines lost since the start: %d", self.lost)

@@ -9,7 +9,7 @@ import trio
 
 from keepline.supervisor.access.caller import Caller, Restrictions, token_caller
 from keepline.supervisor.access.shares import Account, Shares
-from keepline.supervisor.access.tokens import Token, TokenError, TokenFile, digest, note_use
+from keepline.supervisor.access.tokens import Token, TokenError, TokenFile, digest, note_use, struck_out
 from keepline.supervisor.config.loading import Config, ConfigError
 from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.threads import in_own_thread
@@ -76,7 +76,8 @@ class Authenticator:
 
     def holder_of(self, authorization: str | None) -> Token | None:
         """The token, even if it has since been revoked."""
-        return self._ever_seen.get(digest((authorization or "").partition(" ")[2].strip()))
+        sha256 = digest((authorization or "").partition(" ")[2].strip())
+        return self._ever_seen.get(sha256) or self._ever_seen.get(struck_out(sha256))
 
     async def refresh(self) -> None:
         try:
