@@ -77,7 +77,7 @@ def explain(error: BaseException, connection: apsw.Connection | None, path: str,
         way_out = "add parents first and remove them last"
         return ToolError("constraint_failed", f"{said}: a row would have no parent; {way_out}", **details)
     cause = connection.system_errno if connection else 0
-    # Even a read of a WAL file needs room, for the index beside it.
+    # Opening a WAL file needs room, for the index beside it.
     is_full = name == "SQLITE_IOERR_SHMSIZE" or (isinstance(error, apsw.IOError) and cause in _NO_ROOM)
     if known := _BY_CLASS.get(apsw.FullError if is_full else type(error)):
         system = f" ({os.strerror(cause)})" if cause else ""

@@ -152,10 +152,11 @@ def room_for(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-def test_a_read_with_no_room_for_the_wal_index_says_so(users):
+def test_with_no_room_for_the_wal_index_a_read_goes_on_and_a_write_says_so(users):
     handles.close_idle(0)
     with room_for(4096):
-        error = users.error("Query", sql="SELECT * FROM users")
+        assert users.rows("SELECT count(*) FROM users") == [[3]]
+        error = users.error("Execute", sql="DELETE FROM users")
     assert error["code"] == "limit_exceeded" and "disk is full" in error["message"]
 
 
