@@ -124,9 +124,10 @@ class Execute(ChangeCall, kw_only=True):
         one_kind_of_params(self.params, self.named_params)
 
 
-class StatementResult(Result, kw_only=True):
+class StatementResult(DatabaseResult, kw_only=True):
     changes: int
     total_changes: int | None = None
+    dry_run: bool = False  # like the file's fields, it is set only on the result of the whole call
     last_insert_rowid: Any = None  # an SQL integer, so tagged when it is huge
     columns: list[str] | None = None
     rows: list[list[Any]] | None = None
