@@ -72,7 +72,8 @@ async def _over_http(daemon: Daemon) -> AsyncIterator[Exchange]:
         while not isinstance(event := wire.next_event(), h11.EndOfMessage):
             if isinstance(event, h11.Response):
                 check(event.status_code in (200, 202), f"HTTP {event.status_code}")
-                headers["mcp-session-id"] = dict(event.headers)[b"mcp-session-id"].decode()
+                if message["method"] == "initialize":
+                    headers["mcp-session-id"] = dict(event.headers)[b"mcp-session-id"].decode()
             elif isinstance(event, h11.Data):
                 reply += event.data
             else:
