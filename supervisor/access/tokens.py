@@ -185,6 +185,8 @@ def revoke_token(state: StateFolder, name: str) -> None:
             for token in revoked:
                 os.pwrite(file.fileno(), _VOID.encode(), text.index(token.sha256.encode()))
             os.fsync(file.fileno())
+    with contextlib.suppress(TokenError), _editing(state):
+        pass  # a daemon notices a new file even where the clock is too coarse to show the change
 
 
 def note_use(state: StateFolder, token: Token) -> None:
@@ -222,8 +224,9 @@ def _locked(state: StateFolder) -> Iterator[None]:
 def _editing(state: StateFolder) -> Iterator[list[Token]]:
     """One editor at a time; a reader sees the old file or the new one, whole."""
     with _locked(state):
-        yield (tokens := read_tokens(state))
-        tokens += [token for token in _read_all(state) if token.is_revoked][:_MOST_REVOKED]
+        stored = _read_all(state)
+        yield (tokens := [token for token in stored if not token.is_revoked])
+        tokens += [token for token in stored if token.is_revoked][:_MOST_REVOKED]
         with open(f"{state.tokens}.new", "wb", opener=_privately) as draft:
             draft.write(msgspec.json.format(msgspec.json.encode(_Contents(TOKENS_VERSION, tokens))) + b"\n")
             draft.flush()

@@ -38,6 +38,13 @@ def test_editors_at_once_lose_nothing(state):
     assert {token.sha256 for token in read_tokens(state)} == set(map(digest, secrets))
 
 
+def test_a_revocation_shows_in_more_than_the_files_time(state):
+    add_token(state, "ci", "operator", None)
+    before = os.stat(state.tokens).st_ino
+    revoke_token(state, "ci")
+    assert os.stat(state.tokens).st_ino != before and read_tokens(state) == []
+
+
 def test_revoking_a_misspelt_name_suggests_the_right_one(state):
     add_token(state, "builder", "operator", None)
     with pytest.raises(TokenError, match='did you mean "builder"'):
