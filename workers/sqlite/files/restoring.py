@@ -27,9 +27,9 @@ def restore(call: Import, job: Job) -> ImportResult:
         raise ToolError("invalid_argument", "a backup is not appended; use ATTACH and INSERT in sqlite_execute")
     path = existing_database(call.file or "", job)
     with lenient, _opened(path, job) as (backup, saved):
-        if call.table and not saved.catalog.belonging_to(call.table):
-            raise no_such_table(backup, call.table)
         if not (wanted := saved.catalog.belonging_to(call.table) if call.table else [*saved.catalog.objects.values()]):
+            if call.table:
+                raise no_such_table(backup, call.table)
             raise ToolError("bad_file", f"{path} has no tables, so nothing was replaced; check the path")
         with writing(call, job, foreign_keys=False) as write:
             connection = write.database.connection

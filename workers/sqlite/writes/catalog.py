@@ -43,12 +43,18 @@ class SchemaObject(Struct, frozen=True, array_like=True):
         return [word if word[0] == "'" else folded(unquote(word)) for word in words(self.sql)]
 
     @property
+    def parents(self) -> set[str]:
+        """The folded names of the tables that a table's foreign keys refer to."""
+        if self.kind != "table" or "references" not in (sql := folded(self.sql)):
+            return set()
+        return {unquote(name) for word, name in pairwise(words(sql)) if word == "references"}
+
+    @property
     def needs(self) -> set[str]:
         """The folded names of its table and its parents. In any other SQL, every word may be such a name."""
-        said = [folded(unquote(word)) for word in words(self.sql)]
         if self.kind in ("view", "trigger") or self.is_virtual:
-            return {*said}
-        return {folded(self.table), *(name for word, name in pairwise(said) if word == "references")}
+            return {folded(unquote(word)) for word in words(self.sql)}
+        return {folded(self.table), *self.parents}
 
 
 class Catalog:
@@ -109,9 +115,8 @@ class Catalog:
     def _by_parent(self) -> dict[str, list[SchemaObject]]:
         found: dict[str, list[SchemaObject]] = {}
         for each in self.objects.values():
-            if each.kind == "table" and "references" in folded(each.sql):
-                for parent in {name for word, name in pairwise(words(folded(each.sql))) if word == "references"}:
-                    found.setdefault(unquote(parent), []).append(each)
+            for parent in each.parents:
+                found.setdefault(parent, []).append(each)
         return found
 
     @functools.cached_property
