@@ -22,8 +22,8 @@ def test_any_other_expiry_is_refused(given):
 def test_the_list_shows_roles_and_expiry_and_no_secret(home):
     secret = home.run("token", "add", "ci", "--role", "viewer", "--expires", "2999-01-01").stdout.strip()
     listed = home.run("token", "list").stdout
-    name, role, _, expiry, *_ = listed.splitlines()[1].split()
-    assert (name, role, expiry) == ("ci", "viewer", "2999-01-01T00:00:00Z") and secret not in listed
+    name, role, _, expiry, used = listed.splitlines()[1].split()
+    assert (name, role, expiry, used) == ("ci", "viewer", "2999-01-01T00:00:00Z", "never") and secret not in listed
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 
 from keepline.supervisor.config.loading import ConfigError, load_config
@@ -91,7 +93,7 @@ BAD_INVENTORIES = {
     "columns": (lambda: b"name,host" + b"".join(b",c%d" % n for n in range(100_000)), "1,000 columns"),
     "long header": (lambda: b"name" + b"x" * 200_000, "names the columns"),
     "no header": (lambda: b'name,"\n' * 500_000, "among its first 100"),
-    "long field": (lambda: b"name,host\nr1," + b"x" * 200_000, "line 2: "),
+    "long field": (lambda: b"name,host\nr1," + b"x" * 200_000, "line 2: field larger than field limit (131072)"),
     "deep pattern": (lambda: b"name,host,prompt\nr1,h," + b"(" * 990, "line 2"),
     "deep value": (lambda: b"name,host,port\nr1,h," + b"[" * 100_000, "line 2"),
     "binary": (lambda: b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 9, "binary"),
@@ -100,7 +102,9 @@ BAD_INVENTORIES = {
 
 
 @pytest.mark.parametrize("kind", BAD_INVENTORIES)
-def test_an_inventorys_error_names_it_and_not_the_config(load, tmp_path, kind):
+def test_an_inventorys_error_names_it_and_not_the_config(load, tmp_path, kind, request):
+    raised_limit = csv.field_size_limit(131072)  # a supervisor's; the workers' tests raise it for the whole process
+    request.addfinalizer(lambda: csv.field_size_limit(raised_limit))
     make, message = BAD_INVENTORIES[kind]
     (tmp_path / "devices.csv").write_bytes(make())
     with pytest.raises(ConfigError) as raised:
