@@ -32,7 +32,6 @@ _REFUSALS = ("denied", "declined", "session_busy", "audit_failed")  # a call tha
 _REMEMBERED_CHARACTERS = 1000
 _LINES_IN_A_PIECE = 200
 _PROMPT_BYTES = 200
-_NEVER = 1 << 62  # a length that no stream reaches
 _UNKNOWN = "(unknown)"
 _PARTING_BYTES = 16 << 10
 # A full-screen program sets the cursor keys' mode or the alternate screen as it starts, and resets them as it ends.
@@ -167,8 +166,7 @@ class CommandGuard:
         self._line = ""
         self._key_at: int | None = None  # the stream's length, if a single key was the last to be typed
         self._typings = 0  # grows when a call begins to type, and again when it ends
-        self._enabled_at: int | None = None  # the stream's length, if a command such as `enable` was the last to come
-        self._unanswered_at: int | None = None  # the same, if the last call to type did not wait for the answer
+        self._enable: tuple[Command, int] | None = None  # if the last to come ends in one; and the stream's length then
 
     @property
     def unfinished_line(self) -> str | None:
@@ -195,25 +193,24 @@ class CommandGuard:
         """Tells it whether its first line would be a password."""
         if command.lines.last_two():
             self._look_for_a_password_prompt(command)
-            command.follows_enable = self._enabled_at is not None and not self._shows_a_new_line(self._enabled_at)
+            command.follows_enable = self._enable is not None and not self._is_answered(*self._enable)
 
     @contextmanager
     def admitting(self, command: Command) -> Iterator[None]:
         """Goes around the whole call, since a password can be sent straight after `enable`, before the device asks."""
-        command.onto, before, typings = self.unfinished_line, self._enabled_at, self._typings
+        command.onto, before, typings = self.unfinished_line, self._enable, self._typings
         self.look_at(command)
         if lines := command.lines.last_two():
             if brings_a_password_prompt(lines[-1].text):
-                # If it is typed ahead, the next prompt answers an earlier line, and says nothing of this one.
-                self._enabled_at = _NEVER if self._is_ahead(command) else self._ring.end
+                self._enable = command, self._ring.end
             elif not command.follows_enable or any(line.ends_the_line for line in lines):
-                self._enabled_at = None
-        after = self._enabled_at
+                self._enable = None
+        after = self._enable
         try:
             yield
         except Exception as error:
-            if self._enabled_at == after and (_is_refusal(error) or self._typings == typings):
-                self._enabled_at = before
+            if self._enable is after and (_is_refusal(error) or self._typings == typings):
+                self._enable = before
             raise
 
     def check_again(self, command: Command) -> None:
@@ -233,7 +230,7 @@ class CommandGuard:
         ring, lines, answers = self._ring, command.ending(), [each.last_two()[-1] for each, _ in command.answers]
         before, sent_before, connection = self.unfinished_line, ring.sent_bytes, ring.connection
         self._typings = typings = self._typings + 1
-        self._unanswered_at = position = ring.end
+        position = ring.end
         self._leave(before, _unfinished([*lines, *answers]))
         meanwhile, failure = self.unfinished_line, None
         try:
@@ -245,8 +242,6 @@ class CommandGuard:
             was_alone, self._typings = self._typings == typings, self._typings + 1
             now, sent, outcome = self.unfinished_line, ring.sent_bytes - sent_before, command.outcome
             has_stopped_early = failure is not None or (outcome is not None and outcome.status == "running")
-            if was_alone and outcome and not has_stopped_early:
-                self._unanswered_at = None
             if ring.connection != connection:
                 pass  # what it typed went with the old one
             elif _is_refusal(failure) or (isinstance(failure, ToolError) and failure.code == "invalid_argument"):
@@ -280,11 +275,14 @@ class CommandGuard:
         has_quit = took_q and _FRESH_LINE.search(tail[-_PROMPT_BYTES:]) is not None
         return has_quit or _PROGRAM_MODE.findall(tail)[-1:] == [b"l"]
 
-    def _is_ahead(self, command: Command) -> bool:
-        since = self._unanswered_at
-        return since is not None and (command.asked_at is not None or not self._shows_a_new_line(since))
-
-    def _shows_a_new_line(self, since: int) -> bool:
+    def _is_answered(self, command: Command, since: int) -> bool:
+        """A prompt may answer an earlier line. So one counts only if this line was echoed first, and after a prompt."""
+        if command.outcome and command.outcome.status in ("done", "error"):
+            return True
+        start, opening = self._ring.snapshot(since - 1, min(since + _PROMPT_BYTES, self._ring.end))
+        echo = opening[1:].partition(b"\n")[0].decode(self._encoding, "replace")
+        if start != since - 1 or opening[:1] in b"\r\n" or echo.strip() != command.lines.text.strip():
+            return False
         _, tail = self._ring.snapshot(max(since, self._ring.end - _PROMPT_BYTES), self._ring.end)
         _, line_end, line = tail.rpartition(b"\n")
         return bool(line_end and line)

@@ -105,6 +105,31 @@ def test_what_follows_enable_or_a_password_prompt_is_hidden_until_the_prompt_is_
     assert guard.unfinished_line == "********"
 
 
+@pytest.mark.parametrize(
+    ("before", "sent", "after", "next_line"),
+    [
+        ("r1>", "enable", "enable\r\nr1#", "next"),
+        ("$ ", "su", "su\r\nsu: must be suid\r\n$ ", "next"),
+        ("r1>", "enable", "enable\r\n", "********"),
+        ("r1>", "enable", "show clock\r\n12:00\r\nr1>", "********"),
+        ("r1>", "en", "show environment\r\nok\r\nr1>", "********"),
+        ("r1>", "show clock\nenable", "show clock\r\n12:00\r\nr1>", "********"),
+        ("r1>show tech\r\nhalf a li", "enable", "ne\r\nr1>", "********"),
+        ("$ sleep 9\r\n", "su", "su\r\n$ ", "********"),
+    ],
+)
+def test_only_the_answer_to_enable_itself_ends_the_suspicion(ring, type_in, before, sent, after, next_line):
+    ring.commit(before.encode(), b"")
+    type_in(command(sent))
+    ring.commit(after.encode(), b"")
+    assert type_in(command("next")) == next_line
+
+
+def test_a_run_that_saw_the_prompt_after_enable_leaves_no_suspicion(type_in):
+    type_in(command("show clock\nenable"), Outcome("done", "r1#"))
+    assert type_in(command("next")) == "next"
+
+
 def test_the_log_has_the_start_of_a_long_text_and_its_length(type_in):
     logged = type_in(command("enable\nsesame\n" + "line\n" * 300_000))
     assert logged.startswith("enable\n********\nline\n") and logged.endswith("… (1500015 characters)")
