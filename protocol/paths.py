@@ -26,6 +26,8 @@ class PathScope(Struct, frozen=True, omit_defaults=True):
     def locate(self, path: str) -> str:
         """The absolute form of a path, found without waiting. `~user` stays, as a directory server may have to say."""
         first, slash, rest = path.partition("/")
+        if slash and not first:
+            return path
         if first == "~" and (home := os.environ.get("HOME")):
             return home.rstrip("/") + slash + rest or "/"
         return path if first.startswith("~") else os.path.join(self.base, path)

@@ -46,7 +46,7 @@ class Caller:
     home: str | None = None  # the node that holds a token's files
     lists_essentials: bool = False  # a view of the tool list, and no limit
 
-    @property
+    @cached_property
     def is_local(self) -> bool:
         return self.owner == LOCAL_OWNER
 

@@ -1,10 +1,8 @@
 """Reading JSON-RPC within limits: lines from bytes, and messages from lines. It does no I/O."""
 
-import contextlib
 import gc
 import json
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -96,8 +94,10 @@ def parse(line: bytes | Oversized, max_bytes: int, max_depth: int) -> Any:
     if isinstance(line, Oversized):
         message = f"the message is over {max_bytes} bytes (limits.message_bytes); send less at a time"
         raise Malformed(INVALID_REQUEST, message, _id_near_edges(*line))
-    with refusing(line, max_depth):
+    try:
         return decode(line.removeprefix(BYTE_ORDER_MARK), max_depth)
+    except (ValueError, RecursionError) as error:
+        raise refusal(line, max_depth, error) from None
 
 
 def decode(text: bytes, max_depth: int) -> Any:
@@ -108,17 +108,12 @@ def decode(text: bytes, max_depth: int) -> Any:
     return value
 
 
-@contextlib.contextmanager
-def refusing(line: bytes, max_depth: int) -> Iterator[None]:
-    """Turns a failure to decode the line into `Malformed`."""
-    try:
-        yield
-    except RecursionError:
+def refusal(line: bytes, max_depth: int, error: ValueError | RecursionError) -> Malformed:
+    """For a line that `decode` has failed on."""
+    if isinstance(error, RecursionError):
         message = f"the message is nested more than {max_depth} levels deep (limits.message_depth)"
-        raise Malformed(INVALID_REQUEST, message, _id_near_edges(line[:_EDGE_BYTES], line[-_EDGE_BYTES:])) from None
-    except ValueError as error:
-        message = f"the message is not valid JSON in UTF-8: {error}"
-        raise Malformed(PARSE_ERROR, message, _id_if_readable(line)) from None
+        return Malformed(INVALID_REQUEST, message, _id_near_edges(line[:_EDGE_BYTES], line[-_EDGE_BYTES:]))
+    return Malformed(PARSE_ERROR, f"the message is not valid JSON in UTF-8: {error}", _id_if_readable(line))
 
 
 def check(message: Any) -> Message:

@@ -18,8 +18,10 @@ async def parse(line: bytes | jsonrpc.Oversized, max_bytes: int, max_depth: int)
     """As `jsonrpc.parse`. It waits only for a long message."""
     if isinstance(line, jsonrpc.Oversized) or len(line) <= _STEP_BYTES:
         return jsonrpc.parse(line, max_bytes, max_depth)
-    with jsonrpc.refusing(line, max_depth):
+    try:
         message = await _decode_long(line.removeprefix(jsonrpc.BYTE_ORDER_MARK), max_depth)
+    except (ValueError, RecursionError) as error:
+        raise jsonrpc.refusal(line, max_depth, error) from None
     match message:
         case {"params": {"arguments": dict(arguments)}}:
             for name in _MAY_BE_JSON_TEXT:

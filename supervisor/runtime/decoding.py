@@ -27,9 +27,10 @@ type_info: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
 
 def decode(data: object, struct: type[T], noun: str, path: str = "") -> T:
     """Raises `ValueError`. `noun` is what a field is called, such as `argument`; `path` is where `data` stands."""
-    with contextlib.suppress(msgspec.ValidationError):
+    try:
         return msgspec.convert(_lists_last(data), struct)
-    return _converted(_mended(data, type_info(struct), noun, path), struct, path)
+    except msgspec.ValidationError:
+        return _converted(_mended(data, type_info(struct), noun, path), struct, path)
 
 
 async def decode_in_steps(data: dict[str, Any], struct: type[T], noun: str, name: str, item_type: Any) -> T:
@@ -69,7 +70,7 @@ def bare(info: inspect.Type) -> inspect.Type:
 
 def _lists_last(data: object) -> object:
     """So that a field that needs mending is found before a long list has been converted in vain."""
-    if not isinstance(data, dict):
+    if not isinstance(data, dict) or list not in map(type, data.values()):
         return data
     return {name: value for name, value in data.items() if type(value) is not list} | data
 

@@ -71,10 +71,10 @@ async def call_tool(call: Call, tool: Tool, arguments: dict[str, Any]) -> msgspe
 
 async def _decoded(call: Call, tool: Tool, arguments: dict[str, Any]) -> Any:
     """It waits only for a bulk argument or an intent, in this call or in an earlier one of the same client."""
-    core, bulk = call.core, _BULK_ARGUMENTS.get(tool.arguments)
+    core, share, bulk = call.core, call.share, _BULK_ARGUMENTS.get(tool.arguments)
     is_bulk = bulk and isinstance(items := arguments.get(bulk[0]), list) and len(items) > STEP_ITEMS
-    if is_bulk or call.share in core.decoding_turns or call.share in core.intent_turns:
-        async with core.decoding_turns.setdefault(call.share, FifoLock()):
+    if is_bulk or share in core.decoding_turns or share in core.intent_turns:
+        async with core.decoding_turns.setdefault(share, FifoLock()):
             async with call.holding_its_place():
                 pass
             if bulk and is_bulk:
@@ -96,8 +96,11 @@ async def guarded(
             raise ToolError("denied", f"the role {caller.role_name}, as this server was started, lacks {tool.name}")
         if not caller.is_local and in_flight > (limit := core.config.keys.limits.token_calls):
             raise ToolError("limit_exceeded", f"this token has {limit} calls in flight (limits.token_calls); wait")
-        call.cut = trio.CancelScope()
-        with call.cut:
+        if core.is_daemon:  # nothing else cuts calls, and a scope costs a twentieth of a small query
+            call.cut = trio.CancelScope()
+            with call.cut:
+                yield
+        else:
             yield
         if call.cut.cancelled_caught and core.is_stopping:
             raise _stopped(has_begun=True)

@@ -1,7 +1,6 @@
 """A connection, lent for one call: within its deadline and memory, and with nothing left behind."""
 
 import contextlib
-import functools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -117,10 +116,10 @@ class Database:
     def snapshot(self) -> Iterator[Callable[[], apsw.Connection]]:
         """Gives a function for a connection that sees the file as it was before the open transaction."""
 
-        @functools.cache
         def begin() -> apsw.Connection:
             reader = self.handle.connections.get(False) or self._connect(writes=False)
-            reader.execute("BEGIN; SELECT 1 FROM sqlite_master WHERE 0")
+            if not reader.in_transaction:
+                reader.execute("BEGIN; SELECT 1 FROM sqlite_master WHERE 0")
             return reader
 
         self.may_wait = False  # the only lock that could be in its way is our own

@@ -56,6 +56,7 @@ class Running:
         self._must_read = must_read and verb not in ("PRAGMA", "EXPLAIN")
         self._can_cache = verb in _REPEATABLE
         self._described: tuple[tuple[str, str], ...] | None = None
+        self._is_read = verb in lexer.READS
         self.only_reads = True
         self.rows = database.cursor()
         self.rows.exec_trace = self._admit
@@ -78,6 +79,8 @@ class Running:
             try:
                 described = self.rows.get_description()
             except apsw.ExecutionCompleteError:
+                if not self._is_read and "RETURNING" not in self._sql.upper():
+                    return []
                 # No rows. Before its first step, a cached statement still has the columns of an older schema.
                 described = _compile(self._database, self._sql, self._values, can_cache=True)
         names = [name for name, _ in described]

@@ -1,6 +1,6 @@
 """SQLite renames and drops columns itself. For the rest, the table is made anew from its own SQL."""
 
-import secrets
+import os
 from collections.abc import Iterable
 
 import apsw
@@ -90,7 +90,7 @@ def _edit(write: Write, call: AlterTable, definition: Definition) -> None:
 
 def _rebuild(write: Write, call: AlterTable, catalog: Catalog, table: SchemaObject, sql: str) -> None:
     """By way of a copy, since a rename would rewrite what refers to the table."""
-    connection, holder = write.database.connection, f"keepline_{secrets.token_hex(8)}"
+    connection, holder = write.database.connection, f"keepline_{os.urandom(8).hex()}"
     old = _rows(connection, catalog, table)
     sequence = "SELECT seq FROM sqlite_sequence WHERE name = ?"
     counter = ask(connection, sequence, table.name) if catalog.has_sequences else []
@@ -138,7 +138,7 @@ def _drop_and_rename(write: Write, table: str, call: AlterTable) -> None:
             raise ToolError("sql_error", readable(message)) from None
     renames = [*(call.rename or {}).items()]
     if {folded(old) for old, _ in renames} & {folded(new) for _, new in renames}:  # as in a swap
-        spare = {old: f"keepline_{secrets.token_hex(8)}" for old, _ in renames}
+        spare = {old: f"keepline_{os.urandom(8).hex()}" for old, _ in renames}
         renames = [*spare.items(), *((spare[old], new) for old, new in renames)]
     for old, new in renames:
         write.run_ddl(RawText(f"{alter} RENAME COLUMN {quote(old)} TO {quote(new)}"))

@@ -7,7 +7,6 @@ import contextlib
 import errno
 import io
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -54,7 +53,7 @@ def check_destination(path: str, sources: list[str], overwrite: bool) -> None:
 @contextlib.contextmanager
 def appearing(path: str, sources: list[str], overwrite: bool, job: Job) -> Iterator[BinaryIO]:
     folder, name = os.path.split(path)
-    spare = f".keepline-{secrets.token_hex(8)}.part"
+    spare = f".keepline-{os.urandom(8).hex()}.part"
     try:
         with DiskRoom(job.limits).writing(path), contextlib.ExitStack() as stack:
             directory = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)

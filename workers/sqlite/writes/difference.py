@@ -43,9 +43,15 @@ class Start(NamedTuple):
 
 def read_start(connection: apsw.Connection, known: Catalog | None) -> Start:
     catalog = known if known and known.version == schema_version(connection) else Catalog(connection)
-    sequences = dict(ask(connection, "SELECT name, seq FROM main.sqlite_sequence")) if catalog.has_sequences else {}
     pragmas = {name: connection.execute(f"PRAGMA main.{name}").get for name in ("user_version", "application_id")}
-    return Start(catalog, sequences, pragmas)
+    return after_row_changes(connection, Start(catalog, {}, pragmas))
+
+
+def after_row_changes(connection: apsw.Connection, start: Start) -> Start:
+    """They move nothing but the sequences."""
+    if not start.catalog.has_sequences:
+        return start
+    return start._replace(sequences=dict(ask(connection, "SELECT name, seq FROM main.sqlite_sequence")))
 
 
 def too_large(most_bytes: int) -> NotUndoable:
@@ -56,11 +62,16 @@ def too_large(most_bytes: int) -> NotUndoable:
 
 class Difference:
     def __init__(
-        self, connection: apsw.Connection, capture: Capture, start: Start, snapshot: Callable[[], apsw.Connection]
+        self,
+        connection: apsw.Connection,
+        capture: Capture,
+        start: Start,
+        end: Start,
+        snapshot: Callable[[], apsw.Connection],
     ) -> None:
         self._connection, self._capture, self._snapshot = connection, capture, snapshot
-        self._start, self._end = start, read_start(connection, start.catalog)
-        self._old, self._new = start.catalog, self._end.catalog
+        self._start, self._end = start, end
+        self._old, self._new = start.catalog, end.catalog
 
     @property
     def is_empty(self) -> bool:
@@ -112,8 +123,7 @@ class Difference:
             sequences=_differing(self._start.sequences, self._end.sequences),
             pragmas=_differing(self._start.pragmas, self._end.pragmas),
         )
-        counters = [Counter(side.sequences.values()) for side in (self._start, self._end)]
-        if capture.inverses and all(capture.inverses) and not capture.touched and counters[0] == counters[1]:
+        if capture.inverses and all(capture.inverses) and not capture.touched and self._has_the_same_counters():
             record.inverses = [*filter(None, reversed(capture.inverses))]
             altered = (self._new.table(inverse.table) for inverse in record.inverses)
             record.shapes = {table.name: self._new.shape(table.name) for table in altered if table}
@@ -135,6 +145,9 @@ class Difference:
             for chunk in self._changed_rows(table, most_bytes):
                 keep(chunk)
         return record
+
+    def _has_the_same_counters(self) -> bool:
+        return Counter(self._start.sequences.values()) == Counter(self._end.sequences.values())
 
     @functools.cached_property
     def _whole(self) -> set[str]:
@@ -221,6 +234,8 @@ def _check_can_be_made(objects: list[SchemaObject], catalog: Catalog) -> None:
 
 
 def _differing(old: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, tuple[Any, Any]]:
+    if old == new:
+        return {}
     return {key: (old.get(key), new.get(key)) for key in (*old, *new) if old.get(key) != new.get(key)}
 
 

@@ -48,7 +48,7 @@ class Recorder:
         self._database = database
         self._limits = database.job.limits.undo
         self._undoes: str | None = getattr(call, "undo_id", None)
-        self._kept = _kept.setdefault(database.handle, _Kept())
+        self._kept = _kept.get(database.handle) or _kept.setdefault(database.handle, _Kept())
         self.is_on = bool(self._limits and self._limits.bounds.max_age_s)
         self._reason = None if self.is_on else "undo is turned off"
         self._numbers: list[int] = []  # of this call's entries
@@ -90,6 +90,7 @@ class Recorder:
                     self.log.remove([entry.number])
                 else:
                     self.log.mark_committed([(entry.number, entry.undo_id)])
+            self._size_before = self.log.size()
         self._database.keep_changes_in_memory(2 * self.room)
 
     def prepare(self, difference: Difference, effects: Effects, *, is_dry: bool) -> None:
@@ -121,17 +122,13 @@ class Recorder:
                 effects.dropped_names()[:_LISTED_TABLES],
                 self._undoes,
             )
-            self._size_before = log.size()
             self._prepared = [log.add(save, past, self._limits.owner, self.inode)]
         if self._reason and self._limits:
             self.cannot_undo(self._reason)
 
     def hosting(self) -> contextlib.AbstractContextManager[None]:
         """The records of the calls that share a transaction share a sync too."""
-        if not self.is_on:
-            return contextlib.nullcontext()
-        self._size_before = self.log.size()
-        return self.log.adding()
+        return self.log.adding() if self.is_on else contextlib.nullcontext()
 
     def leave_to(self, host: "Recorder") -> None:
         """In place of `committed`."""

@@ -7,7 +7,6 @@ write lock adds one, and first settles those that are unmarked, so only the last
 import contextlib
 import hashlib
 import os
-import secrets
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -93,7 +92,7 @@ class UndoLog:
                 connection.execute("INSERT INTO chunks VALUES (?, ?)", (next(places), data))
 
             record = _encode(save(keep))
-            undo_id = past.undo_id or f"{number}-{secrets.token_hex(4)}"
+            undo_id = past.undo_id or f"{number}-{os.urandom(4).hex()}"
             values = number, undo_id, time.time(), owner, str(inode), past.undoes, _encode(past), record
             connection.execute("INSERT INTO writes VALUES (?, ?, 0, ?, ?, ?, ?, ?, ?)", values)
         return number, undo_id

@@ -22,7 +22,7 @@ from keepline.workers.sqlite.statements import Bindings, Running
 from keepline.workers.sqlite.writes import policy, references
 from keepline.workers.sqlite.writes.capture import Capture
 from keepline.workers.sqlite.writes.ddl import parse_ddl
-from keepline.workers.sqlite.writes.difference import Difference, Start, read_start
+from keepline.workers.sqlite.writes.difference import Difference, Start, after_row_changes, read_start
 from keepline.workers.sqlite.writes.effects import Counts, Effects, Place
 from keepline.workers.sqlite.writes.recorder import Recorder
 
@@ -61,6 +61,9 @@ class Write:
     def _open_transaction(self) -> Start:
         return _begin(self._connection, self.recorder)
 
+    def _read_end(self) -> Start:
+        return read_start(self._connection, self._start.catalog)
+
     def run_ddl(self, sql: str, values: Bindings | None = None) -> None:
         with lenient:
             self.capture.run_ddl(parse_ddl(sql), lambda: [*Running(self.database, "CREATE", sql, values or []).rows])
@@ -96,7 +99,7 @@ class Write:
             if not connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, -1):
                 self.capture.obstacle = "under writable_schema, anything may have changed"
             with database.snapshot() as snapshot:
-                difference = Difference(connection, self.capture, self._start, snapshot)
+                difference = Difference(connection, self.capture, self._start, self._read_end(), snapshot)
                 effects = self.capture.effects
                 effects.dropped = [each for each in effects.dropped if not difference.remade(*each)]
                 self.effects.add(effects)
@@ -179,6 +182,8 @@ class NeedsItsOwn(Exception):
 class Host:
     """One transaction for several calls. Each has its own checks, effects and undo record."""
 
+    start: Start  # of the transaction
+
     def __init__(self, database: Database, call: WriteCall) -> None:
         self.database = database
         self.recorder = Recorder(database, call)
@@ -189,7 +194,7 @@ class Host:
     def transaction(self) -> Iterator[None]:
         database, job = self.database, self.database.job
         with lenient:
-            _begin(database.connection, self.recorder)
+            self.start = _begin(database.connection, self.recorder)
         database.on_release.callback(self.recorder.discard_uncommitted)
         try:
             with self.recorder.hosting():
@@ -227,7 +232,10 @@ class _GuestWrite(Write):
     def _open_transaction(self) -> Start:
         if not self._connection.in_transaction:
             raise NeedsItsOwn
-        return read_start(self._connection, self.recorder.catalog)
+        return self._read_end()
+
+    def _read_end(self) -> Start:
+        return after_row_changes(self._connection, self._host.start)
 
     def _close_transaction(self, *, has_changes: bool) -> None:
         """The snapshot shows rows as they were before all the calls, so no two calls may touch the same."""
