@@ -49,7 +49,7 @@ async def answer_call(
     work: _Work = partial(_call_within_holdings, call, tool, request)
     if request.is_modern and takes_tasks(request.capabilities) and may_be_task(call, tool.name):
         job = core.jobs.new(caller, tool.name, params.get("arguments") or {}, is_task=True)
-        job.scope = request.scope
+        job.cancellation = request.cancellation
         work = partial(as_task_if_long, call, job, work, answer_early)
     if (token := meta.get("progressToken")) is not None:
         # The ticker lives outside this task, since leaving a nursery is a checkpoint, where a cancellation would lose a

@@ -103,7 +103,7 @@ class Dispatcher:
 
     def cut_short(self, request: Request, reason: str | None) -> None:
         """Ends a request on our own initiative. With no reason, only a subscription is answered."""
-        request.scope.cancel()
+        request.cancellation.cancel()
         if request.method == _LISTEN and request.is_modern:
             self._settle(request, self._reply(request, {"_meta": {SUBSCRIPTION_ID: request.id}}))
             if request.sink.is_shared:
@@ -128,7 +128,7 @@ class Dispatcher:
             return True
         elif method == jsonrpc.CANCELLED:
             if jsonrpc.is_id(request_id := params.get("requestId")) and request_id in self._in_flight:
-                self._in_flight[request_id].scope.cancel()
+                self._in_flight[request_id].cancellation.cancel()
         elif method == WILL_REPEAT:
             self.link.will_repeat = self.link.caller.via == "socket"
         elif method == "notifications/roots/list_changed":
@@ -167,7 +167,7 @@ class Dispatcher:
         elif request.method == "initialize":  # what follows it, even unasked, must find it done
             await self._answer(request)
         else:
-            self._frontend.core.client_tasks.start(functools.partial(self._answer, request))
+            self._frontend.core.client_tasks.start(functools.partial(self._answer, request), request.cancellation)
 
     def _over_limits(self) -> str | None:
         if len(self._in_flight) > (limit := self._limits.calls_in_flight):
@@ -181,22 +181,21 @@ class Dispatcher:
         return None
 
     async def _answer(self, request: Request) -> None:
-        if request.scope.cancel_called:  # before its turn came
-            self._settle(request, None)
-            return
+        """A result is sent even if a cancellation has just come: it holds what the call consumed."""
         reply = None
         client_address.set(request.address)
-        with request.scope:  # a result is sent even if a cancellation has just come: it holds what the call consumed
-            try:
+        try:
+            if not request.cancellation.is_cancelled:  # before its turn came
                 reply = self._reply(request, await self._result(request))
-            except MCPError as error:
-                reply = error_reply(request.id, error.code, error.message, error.data)
-            except ValidationError as error:
-                reply = error_reply(request.id, INVALID_PARAMS, _complaint(error))
-            except Exception:
-                log.exception("%s failed", request.method)
-                reply = error_reply(request.id, INTERNAL_ERROR, _OUR_FAULT)
-        self._settle(request, reply)
+        except MCPError as error:
+            reply = error_reply(request.id, error.code, error.message, error.data)
+        except ValidationError as error:
+            reply = error_reply(request.id, INVALID_PARAMS, _complaint(error))
+        except Exception:
+            log.exception("%s failed", request.method)
+            reply = error_reply(request.id, INTERNAL_ERROR, _OUR_FAULT)
+        finally:
+            self._settle(request, reply)
 
     async def _result(self, request: Request) -> dict[str, Any]:
         if request.method == _CALL:
@@ -231,7 +230,8 @@ class Dispatcher:
             request.sink.settle(request.id, reply)
             if request.give_back:
                 request.sink.outbox.unless_written(request.give_back)
-            self._settled.unpark_all()
+            if self._settled:
+                self._settled.unpark_all()
         elif request.give_back:
             request.give_back()
 
@@ -272,5 +272,5 @@ def _check_envelope(request_id: RequestId, method: str, params: dict[str, Any]) 
 
 def _complaint(error: ValidationError) -> str:
     first = error.errors(include_input=False)[0]
-    place = ".".join(map(str, ("params", *first["loc"]))).replace("params.params", "params", 1)
+    place = ".".join(map(str, first["loc"] if first["loc"][:1] == ("params",) else ("params", *first["loc"])))
     return f"{place[:200]} is not valid: {first['msg']}"

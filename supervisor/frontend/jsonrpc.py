@@ -129,7 +129,7 @@ def check(message: Any) -> Message:
         raise Malformed(INVALID_REQUEST, "method must be text", request_id)
     if "id" in message and request_id is None:
         raise Malformed(INVALID_REQUEST, "id must be text or an integer")
-    if not isinstance(message.get("params"), dict | None):
+    if (params := message.get("params")) is not None and not isinstance(params, dict):
         raise Malformed(INVALID_REQUEST, "params must be an object", request_id)
     return message
 

@@ -15,6 +15,7 @@ from keepline.supervisor.frontend.jsonrpc import CANCELLED, Message, RequestId, 
 from keepline.supervisor.frontend.sink import Sink
 from keepline.supervisor.frontend.subscriptions import Feed
 from keepline.supervisor.runtime.fifo_lock import FifoLock
+from keepline.supervisor.runtime.tasks import Cancellation
 from keepline.supervisor.runtime.write_buffer import Outbox
 from keepline.supervisor.tools.call import ClientRefused
 
@@ -77,7 +78,7 @@ class Request:
     size: int
     is_modern: bool
     capabilities: dict[str, Any]
-    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    cancellation: Cancellation = field(default_factory=Cancellation)
     address: str | None = field(default_factory=client_address.get)
     give_back: Callable[[], None] | None = None
 

@@ -112,7 +112,7 @@ async def answer_about_task(
     if isinstance(task, Job) and method == "tasks/update":
         task.answer(params["inputResponses"])
     elif isinstance(task, Job):
-        task.scope.cancel()
+        task.cancellation.cancel()
         with trio.move_on_after(_CANCEL_S):  # so that the next poll most likely finds it cancelled
             while task.id in core.jobs.running:
                 await task.changed.wait()

@@ -14,6 +14,7 @@ from keepline.supervisor.jobs.fleet.control import Control
 from keepline.supervisor.jobs.journal import Header, Journal, Notes
 from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.fifo_lock import FifoLock
+from keepline.supervisor.runtime.tasks import Cancellation
 from keepline.supervisor.runtime.threads import in_own_thread
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ class Job:
         self.is_resumed = self.is_begun = journal is not None  # a call becomes a job only when it has to
         self.is_lasting = False  # another daemon can go on with it
         self.arguments: dict[str, Any] = {}
-        self.scope = trio.CancelScope()  # of its call
+        self.cancellation = Cancellation()  # of its call
         self.holding = trio.CancelScope()
         self.writing = FifoLock()
         self.on_begun: Callable[[], None] = lambda: None

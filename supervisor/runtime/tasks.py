@@ -7,7 +7,7 @@ import trio
 
 from keepline.supervisor.runtime.events import log
 
-SLOW_AFTER_S = 1
+_SLOW_AFTER_S = 1
 _SPARE_TASKS = 64
 
 Work = Callable[[], Awaitable[object]]
@@ -21,26 +21,57 @@ async def contained(work: Work) -> None:
         log.exception("a task failed")
 
 
+class Cancellation:
+    """Stops one piece of work, even before that has begun, through a scope that may go on to serve others."""
+
+    __slots__ = ("is_cancelled", "scope")
+
+    def __init__(self) -> None:
+        self.is_cancelled = False
+        self.scope: trio.CancelScope | None = None  # while the work runs
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        if self.scope:
+            self.scope.cancel()
+
+    def use(self, scope: trio.CancelScope) -> trio.CancelScope:
+        self.scope = scope
+        if self.is_cancelled:
+            scope.cancel()
+        return scope
+
+
 class OrderedTasks:
-    """Work begins in the order in which it was started, where trio would run new tasks in any order."""
+    """Work begins in the order in which it was started, where trio would run new tasks in any order.
+
+    A few tasks stay on, each with its cancel scope, since making those costs a third of a small query.
+    """
 
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
-        self._unstarted: deque[Work] = deque()
+        self._unstarted: deque[tuple[Work, Cancellation]] = deque()
         self._spare_tasks = trio.lowlevel.ParkingLot()
 
-    def start(self, work: Work) -> None:
-        self._unstarted.append(work)
+    def start(self, work: Work, cancellation: Cancellation | None = None) -> None:
+        self._unstarted.append((work, cancellation or Cancellation()))
         if not self._spare_tasks.unpark():
             self._nursery.start_soon(self._take_work)
 
     async def _take_work(self) -> None:
-        """A few tasks stay on, which saves a spawn."""
-        while True:
-            await contained(self._unstarted.popleft())
-            if len(self._spare_tasks) >= _SPARE_TASKS:
-                return
-            await self._spare_tasks.park()
+        with trio.CancelScope() as scope:
+            while True:
+                work, cancellation = self._unstarted.popleft()
+                cancellation.use(scope)
+                try:
+                    await work()
+                except* Exception:
+                    log.exception("a task failed")
+                finally:
+                    cancellation.scope = None
+                if scope.cancel_called or len(self._spare_tasks) >= _SPARE_TASKS:
+                    return
+                await self._spare_tasks.park()
 
 
 class SlowCalls:
@@ -53,7 +84,7 @@ class SlowCalls:
         self._is_timing = False
 
     def add(self, work: Work) -> None:
-        self._due[work] = trio.current_time() + SLOW_AFTER_S
+        self._due[work] = trio.current_time() + _SLOW_AFTER_S
         if not self._is_timing:
             self._is_timing = True
             self._nursery.start_soon(self._time)

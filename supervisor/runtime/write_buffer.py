@@ -46,7 +46,8 @@ class Outbox:
         if not self.is_broken:
             self._queue.append(data)
             self.waiting_bytes += len(data)
-            self._filled.unpark_all()
+            if self._filled:
+                self._filled.unpark_all()
 
     def unless_written(self, on_loss: Callable[[], None]) -> None:
         """Calls it if the last message does not get out whole."""
@@ -62,9 +63,9 @@ class Outbox:
             if isinstance(first := self._queue[0], Pieces) and (piece := next(filter(None, first.pieces), b"")):
                 return piece
             self.waiting_bytes -= len(self._queue.popleft())
-            if not self.is_congested:
+            if self._drained and not self.is_congested:
                 self._drained.unpark_all()
-            if not isinstance(first, Pieces | _Mark):
+            if not isinstance(first, (Pieces, _Mark)):
                 return first
         return b""
 

@@ -90,7 +90,7 @@ class Client:
         return
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Entry:
     """What the audit log keeps of a call, besides its caller, its target and its text."""
 
@@ -105,7 +105,7 @@ class Entry:
     fleet: Control | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Call:
     core: Core
     caller: Caller

@@ -90,7 +90,7 @@ async def _resume(core: Core, job: Job) -> None:
         call = Call(core, caller, TaskClient(job), job=job, request_key=job.recall("key", str))
         work = partial(call_tool, call, tool, job.arguments)
         try:
-            with job.scope:
+            with job.cancellation.use(trio.CancelScope()):
                 await (perform_task(call, job, work) if job.header.is_task else work())
         except ToolError as error:
             if core.is_draining:
@@ -108,5 +108,5 @@ async def _end_forfeited(core: Core) -> None:
         with contextlib.suppress(ToolError):
             caller = await core.owners.current(job.rights)
         if not caller or not core.owners.covers(caller, job.rights):
-            job.scope.cancel()
+            job.cancellation.cancel()
     await end_forfeited_watches(core)

@@ -230,7 +230,7 @@ class _TokenClients:
                 if not has_left:
                     dispatcher.cut_short(request, admission.ended or GOING_AWAY)
                 elif request.is_modern or str(request.params.get("name")) in _POINTLESS_UNHEARD:
-                    request.scope.cancel()
+                    request.cancellation.cancel()
             client.responses.remove(response)
             self._holdings.outboxes.remove(response.outbox)
             if not (
