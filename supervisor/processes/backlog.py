@@ -130,11 +130,11 @@ class Backlog:
     def batch(self, first: Job) -> Job:
         """What to start in place of the job that is next.
 
-        Half are left: reads for another core, and writes so that the worker goes on while the first are answered.
+        Some are left: reads for another core, and writes so that the worker goes on while the first are answered.
         """
         ready = self._share_of(first).queue_of(first)
         line = self._files[first.writes_to] if first.writes_to else ready
-        most = min(_MOST_IN_A_BATCH, (len(line) + 1) // 2)
+        most = min(_MOST_IN_A_BATCH, len(line) - len(line) // (5 if first.writes_to else 2))
         if most < 2 or not first.may_be_batched or line[0] is not first:
             return first
         members, charged = [], self._charged_to(first)

@@ -14,6 +14,7 @@ class AuditFile:
     def __init__(self, state: StateFolder, keys: AuditKeys) -> None:
         self._state = state
         self._max_bytes = keys.max_bytes
+        self.most_at_once = min(1 << 14, keys.max_bytes // 16)  # bytes of several lines, which go into one file
         self._archive = Archive(state, keys)
         self._rotating = [state.audit, *(f"{state.audit}.{age}" for age in range(1, keys.keep_files + 1))]
         self.paths = [*self._rotating, self._archive.incoming, self._archive.path]  # newest first; some may not exist

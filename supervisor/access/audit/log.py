@@ -103,7 +103,11 @@ class AuditLog:
                 self._tasks.put(_Task(partial(self._intents.remove, record.id)))
             return
         self._enqueue(_Waiting(line, holder, record.id))
-        await self._in_turn(partial(self._catch_up, self._added[None]), shield=True)
+        end = self._added[None]
+        if not self.is_closed:  # the calls that end in this turn of the loop share one wait, and one write
+            await trio.lowlevel.cancel_shielded_checkpoint()
+        if self._taken[None] < end:
+            await self._in_turn(self._all_so_far(), shield=True)
 
     def hand_over(self) -> bytes:
         """After `close`: the lines that the disk has not taken, for a successor. They replace their intents."""
@@ -117,11 +121,13 @@ class AuditLog:
         for line in lines.splitlines(keepends=True):
             record = decode_record(line)
             self._enqueue(_Waiting(line, (record.owner, record.change), None))
-        self._tasks.put(_Task(partial(self._catch_up, self._added[None])))
+        self._tasks.put(_Task(self._all_so_far()))
 
     async def status(self) -> os.stat_result | None:
         """Of the file with every earlier record in it, those of dead servers included, and no later one."""
         found: list[os.stat_result | None] = []
+        if self._lines:
+            self._tasks.put(_Task(self._all_so_far()))
 
         def work() -> None:
             with contextlib.suppress(OSError):  # what is there can still be read
@@ -148,6 +154,9 @@ class AuditLog:
         self._added[waiting.holder] += len(waiting.line)
         self._added[None] += len(waiting.line)
         self._lines.append(waiting)
+
+    def _all_so_far(self) -> Callable[[], None]:
+        return partial(self._catch_up, self._added[None])
 
     @property
     def _is_stalled(self) -> bool:
@@ -221,13 +230,22 @@ class AuditLog:
             settle_abandoned(self._state, self._file)
             self._is_settled = True
         while self._lines and (self._fault or self._taken[None] < up_to):
-            line, holder, call_id = self._lines[0]
-            self._file.append(line)
-            self._lines.popleft()
-            self._taken[holder] += len(line)
-            self._taken[None] += len(line)
-            if call_id:
+            lines = self._next_lines(min(up_to - self._taken[None], self._file.most_at_once))
+            self._file.append(b"".join(each.line for each in lines))
+            for line, holder, _ in lines:
+                self._lines.popleft()
+                self._taken[holder] += len(line)
+                self._taken[None] += len(line)
+            for call_id in filter(None, (each.call_id for each in lines)):
                 self._intents.remove(call_id)
+
+    def _next_lines(self, room: int) -> list[_Waiting]:
+        """The first, and as many more as fit. It goes by index, since the loop may be adding some."""
+        lines = [self._lines[0]]
+        room -= len(lines[0].line)
+        while len(lines) < len(self._lines) and (room := room - len((more := self._lines[len(lines)]).line)) >= 0:
+            lines.append(more)
+        return lines
 
     def _check(self) -> None:
         self._catch_up()

@@ -3,7 +3,7 @@
 import trio
 from starlette.types import Message, Receive, Scope, Send
 
-from keepline.supervisor.transports.network.replies import Headers, Rejection, header
+from keepline.supervisor.transports.network.replies import Headers, Rejection, by_name
 from keepline.supervisor.transports.network.wire import WIRE, Wire
 
 _SLOWEST_BYTES_PER_S = 16 << 10
@@ -22,6 +22,7 @@ class Exchange:
         self._send = send
         self._has_more_body = True
         self._is_gone = False
+        self._headers = by_name(scope["headers"])
 
     @property
     def wire(self) -> Wire:
@@ -29,7 +30,7 @@ class Exchange:
         return wire
 
     def header(self, name: bytes) -> str | None:
-        return header(self.scope["headers"], name)
+        return None if (value := self._headers.get(name)) is None else value.decode("latin-1")
 
     async def receive(self) -> Message:
         if self._is_gone:
@@ -46,14 +47,16 @@ class Exchange:
         if (declared := self.header(b"content-length") or "").isdecimal() and int(declared) > max_bytes:
             raise Rejection(413, too_large)
         body, started_at = bytearray(), trio.current_time()
-        while self._has_more_body:
+        if self._has_more_body and self.wire.has_whole_body:  # so it needs no timer
+            body += (await self.receive())["body"]
+        while self._has_more_body and len(body) <= max_bytes:
             deadline = min(trio.current_time(), started_at + len(body) / _SLOWEST_BYTES_PER_S) + patience_s
             with trio.move_on_at(deadline) as waiting:
                 body += (await self.receive()).get("body", b"")
             if waiting.cancelled_caught:
                 raise Rejection(408, f"the message did not arrive in {patience_s:g} s (network.client_timeout_s)")
-            if len(body) > max_bytes:
-                raise Rejection(413, too_large)
+        if len(body) > max_bytes:
+            raise Rejection(413, too_large)
         if self._is_gone:
             raise ClientGone
         return bytes(body)

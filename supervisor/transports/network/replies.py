@@ -42,7 +42,15 @@ class Rejection(Exception):
         return msgspec.json.encode(for_revision(self._reply, revision))
 
 
-def header(headers: Headers, name: bytes) -> str | None:
+def by_name(headers: Headers) -> dict[bytes, bytes]:
     """A header given twice comes back joined, and so matches nothing."""
-    values = [value for key, value in headers if key == name]
-    return b", ".join(values).decode("latin-1") if values else None
+    if len(named := dict(headers)) == len(headers):
+        return named
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in headers:
+        values.setdefault(name, []).append(value)
+    return {name: b", ".join(each) for name, each in values.items()}
+
+
+def header(headers: Headers, name: bytes) -> str | None:
+    return None if (value := by_name(headers).get(name)) is None else value.decode("latin-1")

@@ -5,12 +5,14 @@ An OAuth owner's table and calls outlast its access tokens. A stream that has no
 """
 
 import contextlib
+import functools
 import secrets
 from dataclasses import dataclass, field
 
 import trio
 from mcp.server.streamable_http import check_accept_headers
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.datastructures import Headers
 from starlette.requests import Request as HttpRequest
 
 from keepline.protocol.catalogue import TOOLS
@@ -122,7 +124,7 @@ class _TokenClients:
         limits, method = self._keys.limits, exchange.scope["method"]
         body = await exchange.body(limits.message_bytes, self._keys.network.client_timeout_s)
         is_modern = exchange.header(b"mcp-protocol-version") not in (None, *HANDSHAKE_PROTOCOL_VERSIONS)
-        _check_head(http := HttpRequest(exchange.scope), is_modern=is_modern)
+        _check_head(method, exchange.header(b"accept"), exchange.header(b"content-type"), is_modern=is_modern)
         response = Response(exchange, is_modern=is_modern)
         await self._revive(exchange.header(_SESSION_ID))
         if method == "DELETE":
@@ -136,7 +138,7 @@ class _TokenClients:
                 value = await long_messages.parse(body, limits.message_bytes, limits.message_depth)
                 message = {} if isinstance(value, list) else jsonrpc.check(value)
                 if is_modern and message:
-                    check_routing(message, http.headers, has_node=bool(self._keys.server.node))
+                    check_routing(message, Headers(scope=exchange.scope), has_node=bool(self._keys.server.node))
                 await self._check_scope(message, body)
                 is_new = is_modern or (message.get("method") == "initialize" and exchange.header(_SESSION_ID) is None)
                 client = self._new_client(is_modern=is_modern) if is_new else self._known_client(exchange, message)
@@ -241,14 +243,16 @@ class _TokenClients:
             response.outbox.close()
 
 
-def _check_head(http: HttpRequest, *, is_modern: bool) -> None:
-    if http.method not in (allowed := ["POST"] if is_modern else ["GET", "POST", "DELETE"]):
+@functools.lru_cache(maxsize=16)  # a client says the same each time
+def _check_head(method: str, accept: str | None, content_type: str | None, *, is_modern: bool) -> None:
+    if method not in (allowed := ["POST"] if is_modern else ["GET", "POST", "DELETE"]):
         rejection = Rejection(405, f"in this revision /mcp takes {', '.join(allowed)}")
         rejection.more_headers.append((b"allow", ", ".join(allowed).encode()))
         raise rejection
-    takes_json, takes_events = check_accept_headers(http)
-    if http.method != "DELETE" and not (takes_events and (takes_json or http.method == "GET")):
+    headers = [] if accept is None else [(b"accept", accept.encode("latin-1"))]
+    takes_json, takes_events = check_accept_headers(HttpRequest({"type": "http", "headers": headers}))
+    if method != "DELETE" and not (takes_events and (takes_json or method == "GET")):
         raise Rejection(406, "this needs the header `Accept: application/json, text/event-stream`")
-    media_type = http.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if http.method == "POST" and media_type != "application/json":
+    media_type = (content_type or "").partition(";")[0].strip().lower()
+    if method == "POST" and media_type != "application/json":
         raise Rejection(415, "this needs the header `Content-Type: application/json`")

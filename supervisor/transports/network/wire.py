@@ -154,6 +154,11 @@ class Wire:
         if self._until_hangup:
             self._until_hangup.cancel()
 
+    @property
+    def has_whole_body(self) -> bool:
+        """Whether `receive` would give all the rest of it at once."""
+        return not self._is_read and _END in self._events
+
     def until_hangup(self) -> trio.CancelScope:
         self._until_hangup = trio.CancelScope()
         if self.is_gone:
