@@ -1,4 +1,7 @@
-"""A lean simulated device in its own process. It knows `flood`, which never ends, `dump BYTES`, and any word."""
+"""A lean simulated device in its own process.
+
+It knows `flood` and `chatter`, which never end, `dump BYTES`, and any word.
+"""
 
 import contextlib
 import selectors
@@ -12,6 +15,8 @@ from keepline.supervisor.processes.launch import raise_descriptor_limit
 LINE = b"Dec 25 10:00:00 core1 kernel: eth0 link is up, 1000 Mbps, full duplex, no flow\r\n"
 _BLOCK = memoryview(LINE * 3200)
 _PROMPT = b"sim#"
+_CHATTER_PAUSE_S = 0.002
+_chattering: set[socket.socket] = set()
 
 
 @contextlib.contextmanager
@@ -40,6 +45,7 @@ class _Terminal:
         try:
             self._pour() if self._wanted else self._hear()
         except (OSError, EOFError):
+            _chattering.discard(self._connection)
             self._selector.unregister(self._connection)
             self._connection.close()
 
@@ -53,6 +59,8 @@ class _Terminal:
                 self._connection.send(command + b"\r\n")
                 self._sent, self._wanted = 0, int(size or 1 << 60) // len(LINE) * len(LINE)
                 self._selector.modify(self._connection, selectors.EVENT_WRITE, self.serve)
+            elif word == b"chatter":
+                _chattering.add(self._connection)
             else:
                 self._connection.send(b"%s\r\n%s\r\n%s" % (command, command.upper(), _PROMPT))
 
@@ -71,8 +79,11 @@ def main() -> None:
     selector.register(listener, selectors.EVENT_READ, lambda: _Terminal(listener.accept()[0], selector))
     print(listener.getsockname()[1], flush=True)
     while True:
-        for key, _ in selector.select():
+        for key, _ in selector.select(_CHATTER_PAUSE_S if _chattering else None):
             key.data()
+        for connection in _chattering:
+            with contextlib.suppress(OSError):
+                connection.send(LINE)
 
 
 if __name__ == "__main__":

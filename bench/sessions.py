@@ -1,4 +1,4 @@
-"""What a process for every session costs: intake, recovery, and leaks."""
+"""What a process for every session costs: intake, chatter, recovery, and leaks."""
 
 import os
 import signal
@@ -9,14 +9,15 @@ from collections.abc import Callable
 from bench.client import Client, keepline, proportional_bytes
 from bench.device import LINE, simulated_device
 from bench.memory import children_of
-from bench.timing import Work, check, percentile
+from bench.timing import Work, check, percentile, timed
 
 _CYCLES = 10_000
+_CHATTERING = 250
 
 
 def measure() -> dict[str, float]:
     with simulated_device() as port:
-        return _intake(port) | _recovery(port) | _cycles(port)
+        return _intake(port) | _beside_chatter(port) | _recovery(port) | _cycles(port)
 
 
 def connect(client: Client, port: int) -> str:
@@ -59,6 +60,27 @@ def intake_mb_per_s(client: Client, session: str, size: int) -> float:
 def _intake(port: int) -> dict[str, float]:
     with keepline() as client:
         return {"sessions.intake_mb_per_s": intake_mb_per_s(client, connect(client, port), 10_000_000 * len(LINE))}
+
+
+def _beside_chatter(port: int) -> dict[str, float]:
+    """Another device sends each of many sessions a line, pauses for 2 ms, and starts again. Nobody reads them."""
+    with keepline() as client, simulated_device() as chatty_port:
+        command, visit = command_on(client, connect(client, port)), visit_to(client, port)
+        command()
+        chatty = [connect(client, chatty_port) for _ in range(_CHATTERING)]
+        client.call_each("telnet_send", [{"session_id": each, "command": "chatter"} for each in chatty])
+        started_at, commands, visits = time.monotonic(), [], []
+        while time.monotonic() < started_at + 10:
+            time.sleep(0.05)
+            commands.append(timed(command))
+            visits.append(timed(visit))
+        received = [each["received_bytes"] for each in client.call("telnet_list")["sessions"]]
+        check(sum(size > 100 * len(LINE) for size in received) >= _CHATTERING, "every session had its chatter")
+    return {
+        "chatter.command_ms": statistics.median(commands),
+        "chatter.connect_ms": statistics.median(visits),
+        "chatter.lines_per_s": sum(received) / len(LINE) / 10,
+    }
 
 
 def _recovery(port: int) -> dict[str, float]:

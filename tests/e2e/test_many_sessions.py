@@ -8,7 +8,7 @@ import pytest
 
 from support.client import PATIENCE_S
 from support.daemons import interrupt
-from support.devices import echoing, router
+from support.devices import echoing, router, saying
 from support.inventory import group
 from support.spares import spare_workers
 from support.waiting import eventually, is_alive
@@ -95,3 +95,23 @@ def test_an_idle_worker_that_has_served_is_renewed_and_nothing_else_changes(home
     assert (echo_of(mcp, used, "after"), mcp.session(used)["restarts"]) == ("unread\r\nafter\r\n", 0)
     assert [mcp.session(session)["pid"] for session in (unused, watched)] == [before[unused], before[watched]]
     assert mcp.call("telnet_events")["events"] == [] and len(box.peers) == 3
+
+
+def test_a_call_finds_all_that_a_chattering_device_has_sent_and_that_it_has_hung_up(mcp, device):
+    session = mcp.connect(box := device(saying(b"")))
+
+    def received():
+        return mcp.call("telnet_list")["sessions"][0]["received_bytes"]
+
+    def chatter():
+        for _ in range(24):  # each a chunk of its own, which is more than a worker takes at once
+            before = received()
+            box.peer().send(b"log\r\n")
+            eventually(lambda before=before: received() > before)
+
+    chatter()
+    box.peer().send(b"last")
+    assert mcp.call("telnet_read", session_id=session, wait_s=0)["data"] == "log\r\n" * 24 + "last"
+    chatter()
+    box.peer().hang_up()
+    assert mcp.error("telnet_send", session_id=session, command="x")["code"] == "connection_closed"

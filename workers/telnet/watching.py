@@ -72,6 +72,10 @@ class Watcher:
         removed = None if request.armed else state.last_change[1]
         return SetWatchResult([each.summary() for each in state.armed], removed), None
 
+    @property
+    def is_armed(self) -> bool:
+        return bool((state := self._line.state.watching) and state.armed)
+
     def look(self) -> None:
         """After each chunk, so before any byte can leave the ring."""
         line, state = self._line, self._line.state.watching

@@ -17,6 +17,7 @@ from keepline.protocol.telnet import Read, Send
 from keepline.protocol.transfer import StartTransfer
 from keepline.protocol.watches import ChangeWatch
 from keepline.workers.pipe import Operations, Pipe, failure, reply
+from keepline.workers.telnet.chatter import Chatter
 from keepline.workers.telnet.connection import Connection
 from keepline.workers.telnet.dialogue.login import await_greeting, log_in
 from keepline.workers.telnet.dialogue.run import run
@@ -30,6 +31,7 @@ from keepline.workers.telnet.watching import Watcher
 
 _operations = Operations([Start, Send, Read, Run, Login, AwaitGreeting, Watch, ChangeWatch, StartTransfer, Resize])
 _LONGEST_POLL_S = 86_400
+_HANG_UP = getattr(select, "POLLRDHUP", 0)  # only Linux has it
 
 
 def main(pipe: Pipe, _: list[int]) -> None:
@@ -67,6 +69,7 @@ class SessionLoop:
         self._tasks: dict[int, tuple[Task, float]] = {}  # each with the time at which it wants to run
         self._lasting: set[int] = set()  # those that go on without a supervisor
         self._watcher = Watcher(self._connection, descriptors[0])
+        self._chatter = Chatter(ring.capacity)
         self._has_told_drop = False
         self._give_up_at = math.inf  # set once the supervisor has gone
         self.leave: Request | None = None
@@ -110,8 +113,12 @@ class SessionLoop:
 
     def _wait(self) -> None:
         connection, poller = self._connection, select.poll()
+        if self._tasks or self._transfer or connection.state.outbox.parcels or self._watcher.is_armed:
+            self._chatter.forget()
+        is_resting = self._chatter.listen_at > connection.now
         wake_at = min(
             connection.tend(),
+            self._chatter.listen_at if is_resting else math.inf,
             self._give_up_at,
             self._watcher.wake_at,
             self._transfer_wakes_at,
@@ -122,7 +129,8 @@ class SessionLoop:
         elif self._adoption:
             poller.register(self._adoption, select.POLLIN)
         if connection.socket and not connection.close_reason:
-            poller.register(connection.socket, select.POLLIN | (select.POLLOUT if connection.is_blocked else 0))
+            hearing = _HANG_UP if is_resting else select.POLLIN
+            poller.register(connection.socket, hearing | (select.POLLOUT if connection.is_blocked else 0))
         timeout_ms = None if wake_at == math.inf else min(max(0, wake_at - connection.now), _LONGEST_POLL_S) * 1000
         for descriptor, _ in poller.poll(timeout_ms):
             if descriptor == self._pipe.socket.fileno():
@@ -130,8 +138,18 @@ class SessionLoop:
             elif self._adoption and descriptor == self._adoption.fileno():
                 hand_over(self._adoption, self._start.secrets, self._descriptors[: 1 if connection.close_reason else 2])
                 self._give_up_at = connection.now + self._start.orphan_s
-            elif connection.take_in() and (self._tasks or self._transfer):
-                connection.hurry_device()
+            else:
+                self._hear_device()
+        if is_resting and not connection.close_reason:  # a call that has ended the rest must see all that has come
+            self._hear_device()
+
+    def _hear_device(self) -> None:
+        if not (connection := self._connection).take_in():
+            return
+        if self._tasks or self._transfer:
+            connection.hurry_device()
+        else:
+            self._chatter.note(connection.state.last_chunk, connection.now)
 
     def _hear_supervisor(self) -> None:
         try:
