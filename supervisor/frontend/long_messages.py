@@ -4,13 +4,12 @@ import contextlib
 from typing import Any
 
 import msgspec
-import trio
 
 from keepline.supervisor.frontend import jsonrpc
+from keepline.supervisor.runtime.tasks import let_others_in
 
 _STEP_BYTES = 1 << 17
 _MAY_BE_JSON_TEXT = ("rows", "statements", "params", "named_params")  # which would otherwise be parsed in one go
-_PAUSE_S = 0.001  # another client's call takes several turns of the loop, where a checkpoint gives one
 _outline = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str | int | float | bool | None).decode
 
 
@@ -32,7 +31,7 @@ async def parse(line: bytes | jsonrpc.Oversized, max_bytes: int, max_depth: int)
 
 
 async def _decode_long(text: bytes | msgspec.Raw, max_depth: int) -> Any:
-    await trio.sleep(_PAUSE_S)
+    await let_others_in()
     if not isinstance(outline := _outline(text), dict | list):
         return outline
     if not max_depth:
@@ -42,7 +41,7 @@ async def _decode_long(text: bytes | msgspec.Raw, max_depth: int) -> Any:
     size = 0
     for item in outline.values() if isinstance(outline, dict) else outline:
         if step and size + len(item) > _STEP_BYTES:
-            await trio.sleep(_PAUSE_S)
+            await let_others_in()
             values += jsonrpc.decode(b"[%s]" % b",".join(step), max_depth)
             step, size = [], 0
         if len(item) > _STEP_BYTES:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
-import trio
 from msgspec import inspect
 
 from keepline.protocol.errors import suggest
+from keepline.supervisor.runtime.tasks import let_others_in
 
 T = TypeVar("T")
 
@@ -19,7 +19,6 @@ _LOCATED = re.compile(r"(.*) - at `\$\.?(.*)`", re.DOTALL)
 _IN_WORDS = {"`int`": "an integer", "`float`": "a number", "`str`": "text", "`bool`": "true or false"}
 MOST_MENDED = 1000  # items of a list. Mending is slow, and a longer list is a program's, so it is taken as it is.
 STEP_ITEMS = 2 * MOST_MENDED
-_PAUSE_S = 0.001  # another client's call takes several turns of the loop, where a checkpoint gives one
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 
 type_info: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
@@ -44,7 +43,7 @@ async def decode_in_steps(data: dict[str, Any], struct: type[T], noun: str, name
             done += msgspec.convert(step, list[item_type])
         except msgspec.ValidationError:  # which counts from the start of the step
             done += [_converted(item, item_type, f"{name}[{index}]") for index, item in enumerate(step, start)]
-        await trio.sleep(_PAUSE_S)
+        await let_others_in()
     return decoded
 
 

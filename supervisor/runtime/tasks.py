@@ -9,6 +9,7 @@ from keepline.supervisor.runtime.events import log
 
 _SLOW_AFTER_S = 1
 _SPARE_TASKS = 64
+_PAUSE_S = 0.001
 
 Work = Callable[[], Awaitable[object]]
 
@@ -19,6 +20,11 @@ async def contained(work: Work) -> None:
         await work()
     except* Exception:
         log.exception("a task failed")
+
+
+async def let_others_in(steps: float = 1) -> None:
+    """After steps of long work. Another client's call takes several turns of the loop; a checkpoint gives one."""
+    await trio.sleep(steps * _PAUSE_S)
 
 
 class Cancellation:

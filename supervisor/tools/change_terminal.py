@@ -44,7 +44,7 @@ class Terminal:
     async def find_prompt(self) -> None:
         """It types nothing."""
         if not (self.link.platform and self.link.prompt):
-            result = await self.link.run(self._run(None, parse=True))
+            result = await self.link.look(self._timeout_s, self._most_bytes)
             if not self.link.prompt:
                 raise Trouble(f"it is not at a prompt: {self._cause(result)}", result)
 
@@ -91,7 +91,7 @@ class Terminal:
     async def regain_prompt(self) -> None:
         """It waits for a command that still runs, and then stops it."""
         if not self.link.prompt:
-            result = await self.link.run(self._run(None, parse=True))
+            result = await self.link.look(self._timeout_s, self._most_bytes)
             if result.status in ("question", "running"):
                 result = await self.link.run(self._run(None, key="ctrl-c"))
             if not self.link.prompt:
@@ -113,9 +113,9 @@ class Terminal:
                 raise
         self.link.has_entered = False
 
-    def _run(self, command: str | None, *, key: str | None = None, parse: bool = False) -> Run:
+    def _run(self, command: str | None, *, key: str | None = None) -> Run:
         name = self.link.session.settings.name
-        return Run(name, command, key, self._timeout_s, parse=parse, max_bytes=self._most_bytes)
+        return Run(name, command, key, self._timeout_s, max_bytes=self._most_bytes)
 
     def _cause(self, result: RunResult) -> str:
         return {

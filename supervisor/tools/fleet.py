@@ -16,10 +16,11 @@ from keepline.supervisor.jobs.fleet.store import Store
 from keepline.supervisor.jobs.fleet.table import Plan
 from keepline.supervisor.jobs.fleet.targets import Target
 from keepline.supervisor.jobs.job import Job
+from keepline.supervisor.runtime.tasks import let_others_in
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.fleet_job import STOP_S, FleetJob, doubts_of, job_of, open_table, progress_of
 from keepline.supervisor.tools.fleet_run import FleetWork
-from keepline.supervisor.tools.fleet_targets import places_of, rest_after, selected
+from keepline.supervisor.tools.fleet_targets import STEP_DEVICES, places_of, selected
 from keepline.supervisor.tools.typing_in import get_a_yes, needs_a_yes, note_every_line
 
 MAX_ROWS = 1_000_000
@@ -36,7 +37,7 @@ async def _run_on(call: Call, job: Job, request: FleetRun, targets: list[Target]
         raise ToolError("limit_exceeded", f"a run may have {MAX_ROWS} results, and this would have {rows}; split it")
     passwords = Passwords.of(call.core.secrets, targets)
     encodings = {target.settings.encoding for target in targets}
-    await rest_after(len(targets))
+    await let_others_in(len(targets) / STEP_DEVICES)
 
     def command_of(caller: Caller) -> Command:
         return Command(caller.roles, Lines.of_runs(request.commands), passwords.masked, request.answers or ())

@@ -21,6 +21,7 @@ from keepline.supervisor.tools.reading import consume
 from keepline.supervisor.tools.typing_in import command_of
 
 _LOGOUT_S = 2
+_LOOKED_AT_BYTES = 1 << 16
 
 
 class Link:
@@ -77,9 +78,9 @@ class Link:
                 lines = "\n".join(self.platform.logout)
                 await self.run(Run(self.session.settings.name, lines, timeout_s=_LOGOUT_S), "logout")
 
-    async def look(self) -> None:
+    async def look(self, timeout_s: float = _LOGOUT_S, most_bytes: int = _LOOKED_AT_BYTES) -> RunResult:
         """Finds the platform and any prompt, and types nothing."""
-        await self.run(Run(self.session.settings.name, timeout_s=_LOGOUT_S, parse=True))
+        return await self.run(Run(self.session.settings.name, timeout_s=timeout_s, parse=True, max_bytes=most_bytes))
 
     @contextmanager
     def _guarded(self, request: Run) -> Iterator[Command | None]:

@@ -202,7 +202,7 @@ class FleetWork:
         if name := job.recall(note, str):
             with suppress(ToolError):  # it has left the config
                 link.platform = config.platform(name)
-        elif job.is_lasting:
+        elif job.is_lasting and note not in job.notes:
             await job.note(note, link.platform and link.platform.name)
         if link.platform and config.platform(visit.target.identity[2]).name == AUTO:
             visit.found_platform = link.platform.name

@@ -4,17 +4,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from operator import attrgetter
 
-import trio
-
 from keepline.protocol.errors import ToolError
 from keepline.supervisor.config.inventory import Device
 from keepline.supervisor.jobs.fleet.targets import Target
 from keepline.supervisor.jobs.job import Job
+from keepline.supervisor.runtime.tasks import let_others_in
 from keepline.supervisor.tools.call import Call
 from keepline.supervisor.tools.connecting import select_devices
 from keepline.supervisor.tools.sessions import find, id_for, look_up
 
-_REST_FOR_EACH_S = 2e-7
+STEP_DEVICES = 5000  # a pass over so many is a step of long work
 _address_of = attrgetter("transport", "host", "port", "path", "jump")
 _Borrowed = list[tuple[str, float, str | None]]  # a session's id, when it was opened, and its device
 
@@ -52,18 +51,13 @@ def places_of(targets: list[Target]) -> str:
     return f"these {len(targets)} devices: {places}" if len(targets) > 1 else places
 
 
-async def rest_after(devices: int) -> None:
-    """After a pass over so many. Another client's call takes several turns of the loop, so one would not do."""
-    await trio.sleep(devices * _REST_FOR_EACH_S)
-
-
 async def _of_inventory(call: Call, patterns: list[str]) -> list[Target]:
     chosen: dict[str, Device] = {}
     for pattern in dict.fromkeys(patterns):
         chosen |= (found := {device.name: device for device in select_devices(call, pattern)})
-        await rest_after(len(found))
+        await let_others_in(len(found) / STEP_DEVICES)
     targets = [Target(name, device) for name, device in chosen.items()]
-    await rest_after(len(targets))
+    await let_others_in(len(targets) / STEP_DEVICES)
     return targets
 
 
