@@ -24,6 +24,7 @@ from keepline.supervisor.runtime.events import log
 from keepline.supervisor.runtime.folders import StateFolder
 
 _BRIEF_WAIT_S = 0.001  # for an idle writer, in the loop: being woken through the loop costs several times the write
+_CROWDED_S = 0.0003  # calls that end so close together are likely to be followed by more
 _STALLED_AFTER_S = 2
 _RETRY_EVERY_S = 0.5
 _QUIET_S = 0.02
@@ -63,6 +64,7 @@ class AuditLog:
         self._added, self._taken = Counter[object](), Counter[object]()
         self._fault: str | None = None
         self._is_settled = False
+        self._written_at = 0.0
         self._busy_since: float | None = None
         self._tasks = queue.SimpleQueue[_Task | None]()
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -104,10 +106,12 @@ class AuditLog:
             return
         self._enqueue(_Waiting(line, holder, record.id))
         end = self._added[None]
-        if not self.is_closed:  # the calls that end in this turn of the loop share one wait, and one write
-            await trio.lowlevel.cancel_shielded_checkpoint()
+        is_crowded = len(self._lines) > 1 or time.monotonic() < self._written_at + _CROWDED_S
+        if is_crowded and not self.is_closed:
+            await trio.lowlevel.cancel_shielded_checkpoint()  # the others that end in this turn share the write
         if self._taken[None] < end:
             await self._in_turn(self._all_so_far(), shield=True)
+            self._written_at = time.monotonic()
 
     def hand_over(self) -> bytes:
         """After `close`: the lines that the disk has not taken, for a successor. They replace their intents."""

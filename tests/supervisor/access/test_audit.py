@@ -151,6 +151,23 @@ async def test_a_cancelled_call_still_waits_for_its_record(state, log):
     assert texts(state) == ["one"] and (await log.status()).st_size == os.path.getsize(state.audit)
 
 
+async def test_calls_that_end_together_each_return_once_their_line_is_in_the_file(state, tmp_path):
+    begun, log = [], AuditLog(state, AuditKeys(), is_kept=True)
+
+    async def call(name):
+        begun.append(name)
+        await log.write(record(name, id=name))
+        assert texts(state).count(name) == 1
+
+    for number in range(40):
+        await log.intend(record("intent", id=str(number)))
+    async with trio.open_nursery() as nursery:
+        for number in range(40):
+            nursery.start_soon(call, str(number))
+    log.close()
+    assert texts(state) == begun and not list(tmp_path.glob("audit-intents.*"))
+
+
 async def test_a_stalled_disk_refuses_changes_and_keeps_each_owners_oldest_lines(state, log, monkeypatch):
     await log.status()
     monkeypatch.setattr(audit_log, "_STALLED_AFTER_S", 0.05)

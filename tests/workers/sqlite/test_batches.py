@@ -137,6 +137,15 @@ def test_undoing_batched_writes_passes_back_through_every_state(shop, seed):
     assert [state()] == states
 
 
+def test_each_batched_write_has_its_own_step_of_a_sequence_to_undo(shop):
+    shop.run("CREATE TABLE n(id INTEGER PRIMARY KEY AUTOINCREMENT); INSERT INTO n DEFAULT VALUES")
+    results = together(shop, *["INSERT INTO n DEFAULT VALUES", "INSERT INTO n DEFAULT VALUES RETURNING id"] * 2)
+    assert [result.get("rows") for result in results] == [None, [[3]], None, [[5]]]
+    for last, result in zip((4, 3, 2, 1), reversed(results), strict=True):
+        shop("Undo", undo_id=result["undo_id"])
+        assert shop.rows("SELECT seq, (SELECT max(id) FROM n) FROM sqlite_sequence") == [[last, last]]
+
+
 def test_reads_end_before_one_that_fails_and_after_a_large_result(shop):
     def firsts(*scripts):
         return [result["rows"][0][0] for result in together(shop, *scripts, kind=Query)]
