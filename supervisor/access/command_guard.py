@@ -38,6 +38,8 @@ _PARTING_BYTES = 16 << 10
 _PROGRAM_MODE = re.compile(rb"\x1b\[\?(?:1|47|1047|1049)([hl])")
 # A pager, or a program that sets no mode, takes q without an echo, and then a prompt comes on a fresh line.
 _FRESH_LINE = re.compile(rb"(?:[\r\n]|\x1b\[\d?[JK])[^\r\n]+\Z")
+_PROMPT_SIGN = r"[#>$%\]]"
+_CODE = re.compile(r"\x1b\[[0-?]*[@-~]")
 
 _Secrecy = Literal["plain", "suspect", "password"]
 
@@ -203,8 +205,8 @@ class CommandGuard:
         if lines := command.lines.last_two():
             if brings_a_password_prompt(lines[-1].text):
                 self._enable = command, self._ring.end
-            elif not command.follows_enable or any(line.ends_the_line for line in lines):
-                self._enable = None
+            elif not command.follows_enable or any(line.ends_the_line and line != Input() for line in lines):
+                self._enable = None  # but not for a bare Enter, which may be that of `enable` itself
         after = self._enable
         try:
             yield
@@ -276,16 +278,17 @@ class CommandGuard:
         return has_quit or _PROGRAM_MODE.findall(tail)[-1:] == [b"l"]
 
     def _is_answered(self, command: Command, since: int) -> bool:
-        """A prompt may answer an earlier line. So one counts only if this line was echoed first, and after a prompt."""
+        """A prompt may answer an earlier line. So one counts only once this line has been echoed after another."""
         if command.outcome and command.outcome.status in ("done", "error"):
             return True
-        start, opening = self._ring.snapshot(since - 1, min(since + _PROMPT_BYTES, self._ring.end))
-        echo = opening[1:].partition(b"\n")[0].decode(self._encoding, "replace")
-        if start != since - 1 or opening[:1] in b"\r\n" or echo.strip() != command.lines.text.strip():
+        typed, end = re.escape(command.lines.last_two()[-1].text.strip()), self._ring.end
+        before = self._shown(since - _PROMPT_BYTES, since).rpartition("\n")[2]
+        if not re.search(rf"{_PROMPT_SIGN} *{typed} *\r*\n", before + self._shown(since, since + _PARTING_BYTES)):
             return False
-        _, tail = self._ring.snapshot(max(since, self._ring.end - _PROMPT_BYTES), self._ring.end)
-        _, line_end, line = tail.rpartition(b"\n")
-        return bool(line_end and line)
+        return re.search(rf"{_PROMPT_SIGN} *\Z", self._shown(end - _PROMPT_BYTES, end)) is not None
+
+    def _shown(self, start: int, end: int) -> str:
+        return _CODE.sub("", self._ring.snapshot(start, end)[1].decode(self._encoding, "replace"))
 
     def _is_cut_short(self, command: Command, sent: int) -> bool:
         """Whether the typing may have stopped in mid-line. Enter takes one byte or two."""

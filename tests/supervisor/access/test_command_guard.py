@@ -110,7 +110,13 @@ def test_what_follows_enable_or_a_password_prompt_is_hidden_until_the_prompt_is_
     [
         ("r1>", "enable", "enable\r\nr1#", "next"),
         ("$ ", "su", "su\r\nsu: must be suid\r\n$ ", "next"),
+        ("r1>", "show clock\nenable", "show clock\r\n12:00\r\nr1>enable\r\nr1#", "next"),
+        ("\x1b[1m$\x1b[0m ", "su", "\x1b[32msu\x1b[m\r\n\x1b[1m#\x1b[0m ", "next"),
         ("r1>", "enable", "enable\r\n", "********"),
+        ("r1>", "enable", "enable\r\n%LINK-3-UPDOWN: Interf", "********"),
+        ("r1>", "enable", "enable\r\nKennwort: ", "********"),
+        ("r1>enable\r\nr1#disable\r\n", "enable", "r1>", "********"),
+        ("r1>", "en", "show ports open\r\nr1>", "********"),
         ("r1>", "enable", "show clock\r\n12:00\r\nr1>", "********"),
         ("r1>", "en", "show environment\r\nok\r\nr1>", "********"),
         ("r1>", "show clock\nenable", "show clock\r\n12:00\r\nr1>", "********"),
@@ -123,6 +129,11 @@ def test_only_the_answer_to_enable_itself_ends_the_suspicion(ring, type_in, befo
     type_in(command(sent))
     ring.commit(after.encode(), b"")
     assert type_in(command("next")) == next_line
+
+
+def test_enable_may_have_its_enter_from_a_later_call(type_in):
+    sent = [command("enable", enter=False), command(key="enter"), command("sesame"), command("next")]
+    assert [*map(type_in, sent)] == ["enable<no Enter>", "<enter>", "********", "next"]
 
 
 def test_a_run_that_saw_the_prompt_after_enable_leaves_no_suspicion(type_in):
