@@ -49,6 +49,7 @@ def outcome(served, method, body, headers):
         ({}, {KEY + "clientCapabilities": 5}, (400, -32602)),
         ({"Accept": "application/json"}, {}, (406, -32600)),
         ({"Content-Type": "text/plain"}, {}, (415, -32600)),
+        ({"content-type": "application/json"}, {}, (200, None)),  # a second one
     ],
     ids=str,
 )

@@ -253,6 +253,6 @@ def _check_head(method: str, accept: str | None, content_type: str | None, *, is
     takes_json, takes_events = check_accept_headers(HttpRequest({"type": "http", "headers": headers}))
     if method != "DELETE" and not (takes_events and (takes_json or method == "GET")):
         raise Rejection(406, "this needs the header `Accept: application/json, text/event-stream`")
-    media_type = (content_type or "").partition(";")[0].strip().lower()
+    media_type = (content_type or "").partition(";")[0].partition(",")[0].strip().lower()
     if method == "POST" and media_type != "application/json":
         raise Rejection(415, "this needs the header `Content-Type: application/json`")
