@@ -3,6 +3,7 @@
 import os
 import queue
 import signal
+import subprocess
 
 import pytest
 
@@ -97,21 +98,34 @@ def test_an_idle_worker_that_has_served_is_renewed_and_nothing_else_changes(home
     assert mcp.call("telnet_events")["events"] == [] and len(box.peers) == 3
 
 
-def test_a_call_finds_all_that_a_chattering_device_has_sent_and_that_it_has_hung_up(mcp, device):
+@pytest.fixture
+def busy_core():
+    core = {min(os.sched_getaffinity(0))}
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as spinner:
+        try:
+            os.sched_setaffinity(spinner.pid, core)
+            yield core
+        finally:
+            spinner.kill()
+
+
+def test_a_call_finds_all_that_a_starved_worker_has_left_unread_and_that_the_device_has_hung_up(mcp, device, busy_core):
     session = mcp.connect(box := device(saying(b"")))
+    os.sched_setaffinity(pid := mcp.call("telnet_list")["sessions"][0]["pid"], busy_core)
+    os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))  # it waits for the spinner's turn to end
 
     def received():
         return mcp.call("telnet_list")["sessions"][0]["received_bytes"]
 
     def chatter():
-        for _ in range(24):  # each a chunk of its own, which is more than a worker takes at once
+        for _ in range(48):  # each a chunk of its own, which is more than a worker takes at once
             before = received()
             box.peer().send(b"log\r\n")
             eventually(lambda before=before: received() > before)
 
     chatter()
     box.peer().send(b"last")
-    assert mcp.call("telnet_read", session_id=session, wait_s=0)["data"] == "log\r\n" * 24 + "last"
+    assert mcp.call("telnet_read", session_id=session, wait_s=0)["data"] == "log\r\n" * 48 + "last"
     chatter()
     box.peer().hang_up()
     assert mcp.error("telnet_send", session_id=session, command="x")["code"] == "connection_closed"
