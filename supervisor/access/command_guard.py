@@ -38,7 +38,6 @@ _PARTING_BYTES = 16 << 10
 _PROGRAM_MODE = re.compile(rb"\x1b\[\?(?:1|47|1047|1049)([hl])")
 # A pager, or a program that sets no mode, takes q without an echo, and then a prompt comes on a fresh line.
 _FRESH_LINE = re.compile(rb"(?:[\r\n]|\x1b\[\d?[JK])[^\r\n]+\Z")
-_PROMPT_SIGN = r"[#>$%\]]"
 _CODE = re.compile(r"\x1b\[[0-?]*[@-~]")
 
 _Secrecy = Literal["plain", "suspect", "password"]
@@ -281,11 +280,11 @@ class CommandGuard:
         """A prompt may answer an earlier line. So one counts only once this line has been echoed after another."""
         if command.outcome and command.outcome.status in ("done", "error"):
             return True
-        typed, end = re.escape(command.lines.last_two()[-1].text.strip()), self._ring.end
+        typed, end = command.lines.last_two()[-1].text.strip(), self._ring.end
         before = self._shown(since - _PROMPT_BYTES, since).rpartition("\n")[2]
-        if not re.search(rf"{_PROMPT_SIGN} *{typed} *\r*\n", before + self._shown(since, since + _PARTING_BYTES)):
-            return False
-        return re.search(rf"{_PROMPT_SIGN} *\Z", self._shown(end - _PROMPT_BYTES, end)) is not None
+        *lines, _ = map(str.rstrip, (before + self._shown(since, since + _PARTING_BYTES)).split("\n"))
+        is_echoed = any(_ends_in_a_prompt(line.removesuffix(typed)) for line in lines if line.endswith(typed))
+        return is_echoed and _ends_in_a_prompt(self._shown(end - _PROMPT_BYTES, end))
 
     def _shown(self, start: int, end: int) -> str:
         return _CODE.sub("", self._ring.snapshot(start, end)[1].decode(self._encoding, "replace"))
@@ -302,6 +301,10 @@ class CommandGuard:
         for entry in inputs:
             line = None if entry.ends_the_line else (line or "") + (entry.text or str(entry))
         self._line, self._ring.half_typed = (line or "")[-_REMEMBERED_CHARACTERS:], line is not None
+
+
+def _ends_in_a_prompt(text: str) -> bool:
+    return text.rstrip(" ").endswith(("#", ">", "$", "%", "]"))
 
 
 def _unfinished(inputs: Iterable[Input]) -> list[Input]:
