@@ -10,6 +10,7 @@ from keepline.protocol.keys import key_name
 
 # Both bound the record of a run in progress, which must fit in the session's shared memory.
 MAX_COMMAND_LINES = 2000
+DEFAULT_RUN_BYTES = 50_000
 MAX_ANSWERS = 64
 
 Status = Literal["done", "error", "question", "running", "closed"]
@@ -75,7 +76,7 @@ class Run(Arguments):
     platform: Annotated[str | None, Meta(description="Kind of device from now on.")] = None
     prompt: Annotated[Pattern | None, Meta(description="Regex for the prompt from now on; rarely needed.")] = None
     parse: Annotated[bool, Meta(description="Also give the output as objects.")] = False
-    max_bytes: MaxBytes = 50_000
+    max_bytes: MaxBytes = DEFAULT_RUN_BYTES
 
     def __post_init__(self) -> None:
         if self.key is not None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from keepline.protocol.dialogue import AwaitGreeting, Login, Run, RunResult
+from keepline.protocol.dialogue import DEFAULT_RUN_BYTES, AwaitGreeting, Login, Run, RunResult
 from keepline.protocol.errors import ToolError
 from keepline.protocol.messages import Reply
 from keepline.protocol.platforms import Platform
@@ -21,7 +21,6 @@ from keepline.supervisor.tools.reading import consume
 from keepline.supervisor.tools.typing_in import command_of
 
 _LOGOUT_S = 2
-_LOOKED_AT_BYTES = 1 << 16
 
 
 class Link:
@@ -78,7 +77,7 @@ class Link:
                 lines = "\n".join(self.platform.logout)
                 await self.run(Run(self.session.settings.name, lines, timeout_s=_LOGOUT_S), "logout")
 
-    async def look(self, timeout_s: float = _LOGOUT_S, most_bytes: int = _LOOKED_AT_BYTES) -> RunResult:
+    async def look(self, timeout_s: float = _LOGOUT_S, most_bytes: int = DEFAULT_RUN_BYTES) -> RunResult:
         """Finds the platform and any prompt, and types nothing."""
         return await self.run(Run(self.session.settings.name, timeout_s=timeout_s, parse=True, max_bytes=most_bytes))
 
