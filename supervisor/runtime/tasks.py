@@ -51,7 +51,7 @@ class Cancellation:
 class OrderedTasks:
     """Work begins in the order in which it was started, where trio would run new tasks in any order.
 
-    A few tasks stay on, each with its cancel scope, since making those costs a third of a small query.
+    A few tasks stay on, each with its cancel scope, which saves making both for each call.
     """
 
     def __init__(self, nursery: trio.Nursery) -> None:
@@ -70,9 +70,7 @@ class OrderedTasks:
                 work, cancellation = self._unstarted.popleft()
                 cancellation.use(scope)
                 try:
-                    await work()
-                except* Exception:
-                    log.exception("a task failed")
+                    await contained(work)
                 finally:
                     cancellation.scope = None
                 if scope.cancel_called or len(self._spare_tasks) >= _SPARE_TASKS:

@@ -132,6 +132,7 @@ class SessionLoop:
             hearing = _HANG_UP if is_resting else select.POLLIN
             poller.register(connection.socket, hearing | (select.POLLOUT if connection.is_blocked else 0))
         timeout_ms = None if wake_at == math.inf else min(max(0, wake_at - connection.now), _LONGEST_POLL_S) * 1000
+        may_have_data = is_resting  # a call that ends the rest must see all that has come
         for descriptor, _ in poller.poll(timeout_ms):
             if descriptor == self._pipe.socket.fileno():
                 self._hear_supervisor()
@@ -139,8 +140,8 @@ class SessionLoop:
                 hand_over(self._adoption, self._start.secrets, self._descriptors[: 1 if connection.close_reason else 2])
                 self._give_up_at = connection.now + self._start.orphan_s
             else:
-                self._hear_device()
-        if is_resting and not connection.close_reason:  # a call that has ended the rest must see all that has come
+                may_have_data = True
+        if may_have_data and not connection.close_reason:
             self._hear_device()
 
     def _hear_device(self) -> None:

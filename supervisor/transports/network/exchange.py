@@ -30,7 +30,7 @@ class Exchange:
         return wire
 
     def header(self, name: bytes) -> str | None:
-        return None if (value := self._headers.get(name)) is None else value.decode("latin-1")
+        return self._headers.get(name)
 
     async def receive(self) -> Message:
         if self._is_gone:

@@ -42,15 +42,13 @@ class Rejection(Exception):
         return msgspec.json.encode(for_revision(self._reply, revision))
 
 
-def by_name(headers: Headers) -> dict[bytes, bytes]:
+def by_name(headers: Headers) -> dict[bytes, str]:
     """A header given twice comes back joined, and so matches nothing."""
-    if len(named := dict(headers)) == len(headers):
-        return named
-    values: dict[bytes, list[bytes]] = {}
+    named: dict[bytes, list[bytes]] = {}
     for name, value in headers:
-        values.setdefault(name, []).append(value)
-    return {name: b", ".join(each) for name, each in values.items()}
+        named.setdefault(name, []).append(value)
+    return {name: b", ".join(values).decode("latin-1") for name, values in named.items()}
 
 
 def header(headers: Headers, name: bytes) -> str | None:
-    return None if (value := by_name(headers).get(name)) is None else value.decode("latin-1")
+    return by_name(headers).get(name)
